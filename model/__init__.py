@@ -1,0 +1,1 @@
+"""The transformer and batched generation. Knows no files, text or HTTP."""

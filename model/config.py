@@ -1,0 +1,173 @@
+"""What a transformer can be. Families differ only in these values."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Activation = Literal["gelu", "gelu_tanh", "relu", "silu", "tanh"]
+Pooling = Literal["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
+
+
+@dataclass(frozen=True)
+class NormConfig:
+    kind: Literal["layer", "rms"]
+    eps: float
+    # pre: x + f(norm(x))    post: norm(x + f(x))    both: x + norm(f(norm(x)))
+    placement: Literal["pre", "post", "both"] = "pre"
+    bias: bool = False
+
+
+@dataclass(frozen=True)
+class AttentionConfig:
+    heads: int
+    kv_heads: int
+    head_size: int
+    scale: float
+    qkv_bias: bool = False
+    output_bias: bool = False
+    qk_norm: bool = False
+    soft_cap: float | None = None
+
+    @property
+    def group(self) -> int:
+        """How many query heads share one key and value head."""
+        return self.heads // self.kv_heads
+
+
+@dataclass(frozen=True)
+class FeedForwardConfig:
+    width: int
+    activation: Activation
+    gated: bool = False
+    bias: bool = False
+
+
+@dataclass(frozen=True)
+class LinearScaling:
+    factor: float
+
+
+@dataclass(frozen=True)
+class Llama3Scaling:
+    factor: float
+    original_length: int
+    low_freq_factor: float
+    high_freq_factor: float
+
+
+@dataclass(frozen=True)
+class YarnScaling:
+    factor: float
+    original_length: int
+    attention_factor: float
+    beta_fast: float = 32.0
+    beta_slow: float = 1.0
+    truncate: bool = True
+
+
+@dataclass(frozen=True)
+class RotaryConfig:
+    base: float
+    scaling: LinearScaling | Llama3Scaling | YarnScaling | None = None
+
+
+@dataclass(frozen=True)
+class LayerConfig:
+    rotary: RotaryConfig | None = None
+    window: int | None = None  # a query sees the keys fewer than this many positions away
+
+
+@dataclass(frozen=True)
+class LearnedPositions:
+    rows: int
+    offset: int = 0  # the row of the first token
+
+
+@dataclass(frozen=True)
+class SinusoidalPositions:
+    offset: int = 0
+    inclusive: bool = False  # the slowest frequency is exactly 1/10000, as in fairseq
+
+
+@dataclass(frozen=True)
+class RelativePositions:
+    buckets: int
+    max_distance: int
+
+
+@dataclass(frozen=True)
+class StackConfig:
+    layers: tuple[LayerConfig, ...]
+    attention: AttentionConfig
+    feed_forward: FeedForwardConfig
+    norm: NormConfig
+    positions: LearnedPositions | SinusoidalPositions | RelativePositions | None = None
+    uncounted_token: int | None = None  # RoBERTa's padding id takes no position, even inside a text
+    embedding_scale: float = 1.0
+    token_types: int = 0
+    embedding_norm: bool = False
+    first_norm: bool = True  # ModernBERT's embedding norm stands in for its first block's
+    final_norm: bool = False
+
+
+@dataclass(frozen=True)
+class HeadConfig:
+    """The projection from the decoder's state onto the vocabulary."""
+
+    tied: bool
+    bias: bool = False
+    soft_cap: float | None = None
+
+
+@dataclass(frozen=True)
+class Dense:
+    inputs: int
+    outputs: int
+    activation: Activation | None = None
+    bias: bool = True
+
+
+@dataclass(frozen=True)
+class Normalize:
+    """Scale to unit length."""
+
+
+@dataclass(frozen=True)
+class ReadoutConfig:
+    """From a text's token states to one vector: pool (several modes are concatenated), then each step."""
+
+    pooling: tuple[Pooling, ...]
+    steps: tuple[Dense | NormConfig | Normalize, ...] = ()
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    vocab_size: int
+    width: int
+    max_positions: int | None  # None where positions are relative, so nothing limits them
+    encoder: StackConfig | None = None
+    decoder: StackConfig | None = None
+    head: HeadConfig | None = None
+    embedder: ReadoutConfig | None = None  # only if the checkpoint declares one
+    classifier: ReadoutConfig | None = None
+    decoder_start_token: int | None = None
+    overflows_float16: bool = False
+
+    @property
+    def stacks(self) -> dict[str, StackConfig]:
+        named = {"encoder": self.encoder, "decoder": self.decoder}
+        return {name: stack for name, stack in named.items() if stack}
+
+    @property
+    def shape(self) -> str:
+        return "encoder-decoder" if len(self.stacks) == 2 else f"{next(iter(self.stacks))}-only"
+
+    @property
+    def embedding_readout(self) -> ReadoutConfig:
+        return self.embedder or ReadoutConfig(("mean" if self.encoder else "lasttoken",), (Normalize(),))
+
+    @property
+    def kv_values_per_token(self) -> int:
+        if not self.decoder:
+            return 0
+        attention = self.decoder.attention
+        return 2 * len(self.decoder.layers) * attention.kv_heads * attention.head_size

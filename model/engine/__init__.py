@@ -1,0 +1,1 @@
+"""Batches requests into steps and runs them."""

@@ -1,0 +1,91 @@
+"""Serves several models on one device."""
+
+import time
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from ..transformer import Transformer
+from .embedder import Embedder
+from .generator import Generator
+from .jobs import Jobs
+from .lane import Lane
+from .limits import Limits
+from .messages import Cancel, Embed, Encode, Event, Generate, Load, Request, Rules, Sampling
+from .runner import Runner
+from .sequence import Grammar
+from .states import hidden_states
+
+
+class ModelLanes:
+    """Everything that one model can be asked to do."""
+
+    def __init__(self, model: Transformer, limits: Limits, grammars: Callable[[str], Grammar] | None = None) -> None:
+        self.model = model
+        self.limits = limits
+        self.generator = model.head and Generator(Runner(model, limits), limits, model.ops.runs_ahead, grammars)
+        self.embedder = Embedder(model, limits)
+        self.jobs = Jobs()
+        self.lanes: list[Lane] = [lane for lane in (self.generator, self.embedder, self.jobs) if lane]
+
+    @property
+    def load(self) -> Load:
+        loads = [lane.load for lane in self.lanes]
+        return Load(*(sum(getattr(load, name) for load in loads) for name in Load.__struct_fields__))
+
+    def submit(self, request: Request) -> None:
+        match request:
+            case Generate():
+                assert self.generator
+                self.generator.submit(request)
+            case Embed():
+                self.embedder.submit(request)
+            case Encode():
+                self.jobs.submit(request.id, hidden_states(self.model, request, self.limits.max_batch_tokens))
+
+    @torch.inference_mode()
+    def warm_up(self) -> None:
+        """Compile every kernel and capture every graph, so that no request has to wait for that."""
+        self.embedder.capture_all()
+        self.submit(Embed(-1, "", np.zeros(1, dtype=np.int32), np.ones(1, dtype=np.int32)))
+        if self.generator:
+            self.generator.runner.capture_all()
+            source = [0] if self.model.encoder else []
+            rules = Rules({0: 1.0}, repetition_penalty=1.1, presence_penalty=0.1, no_repeat_ngram_size=2)
+            self.submit(Generate(-2, "", [0], 2, source, sampling=Sampling(1.0, 2, 0.9), rules=rules, logprobs=1))
+        for lane in self.lanes:
+            while lane.busy:
+                lane.step()
+
+
+class Engine:
+    def __init__(self, models: dict[str, ModelLanes]) -> None:
+        self.models = models
+        self._time_used = {lane: 0.0 for model in models.values() for lane in model.lanes}
+
+    @property
+    def busy(self) -> bool:
+        return any(lane.busy for lane in self._time_used)
+
+    def submit(self, message: Request | Cancel) -> None:
+        if isinstance(message, Cancel):
+            for lane in self._time_used:
+                lane.cancel(message.id, message.choice)
+        else:
+            self.models[message.model].submit(message)
+
+    @torch.inference_mode()
+    def step(self) -> list[Event]:
+        """Step the busy lane that has had the least time, so that long steps do not crowd out short ones."""
+        busy = [lane for lane in self._time_used if lane.busy]
+        if not busy:
+            return []
+        lane = min(busy, key=self._time_used.__getitem__)
+        now = self._time_used[lane]
+        for other, used in self._time_used.items():  # an idle lane saves nothing up
+            self._time_used[other] = max(used, now)
+        began = time.perf_counter()
+        events = lane.step()
+        self._time_used[lane] += time.perf_counter() - began
+        return events

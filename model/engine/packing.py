@@ -1,0 +1,90 @@
+"""Batches of whole texts, which need no KV pool: every key is in the batch itself."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..batch import Batch
+from ..ops.operands import Spans
+from ..ragged import ranges, starts
+from ..transformer import Stack, Transformer
+from .graphs import Graphs, span_table, split_spans
+
+MAX_TEXTS = 1024  # in one pass
+
+
+class PackedPass:
+    """Runs a stack over whole texts. `then` gets the result and each token's destination slot, inside the graph."""
+
+    def __init__(
+        self,
+        stack: Stack,
+        buckets: list[int],
+        max_tokens: int,
+        then: Callable[[Tensor, Tensor, Tensor], None] | None = None,
+    ) -> None:
+        self._stack = stack
+        self._then = then
+        self._cells = torch.arange(max_tokens, dtype=torch.int32, device=stack.ops.device)
+        tiles = stack.ops.span_tiles(stack.config.attention.group)[-1:]
+        self.graphs = Graphs(stack.ops, self._run, buckets, (0, 0, 0, 0), [self._cells], tiles, MAX_TEXTS)
+
+    def __call__(
+        self, ids: np.ndarray, lengths: np.ndarray, types: np.ndarray | None = None, slots: np.ndarray | None = None
+    ) -> Tensor:
+        zeros = np.zeros_like(ids)
+        columns = (
+            ids,
+            _positions(self._stack, ids, lengths),
+            zeros if types is None else types,
+            zeros if slots is None else slots,
+        )
+        return self.graphs(columns, _spans(lengths, lengths))[: len(ids)]
+
+    def _run(self, columns: Tensor, spans: list[Spans]) -> Tensor:
+        ids, positions, types, slots = columns
+        cells = self._cells[: len(ids)]
+        hidden = self._stack(Batch(ids, cells, positions, types, spans[0]))
+        if self._then:
+            self._then(hidden, slots, cells)
+        return hidden
+
+
+def whole_batch(stack: Stack, ids: np.ndarray, lengths: np.ndarray) -> Batch:
+    """A batch to run eagerly."""
+    columns = ids, np.arange(len(ids)), _positions(stack, ids, lengths), np.zeros_like(ids)
+    tokens, cells, positions, types = (stack.ops.upload(column.astype(np.int32)) for column in columns)
+    return Batch(tokens, cells, positions, types, _upload_spans(stack, _spans(lengths, lengths), cells))
+
+
+def decoder_batch(
+    model: Transformer, ids: np.ndarray, lengths: np.ndarray, encoded: Tensor, source_lengths: np.ndarray
+) -> Batch:
+    """A batch of whole outputs that attend to their encoded sources, through a cache of their own."""
+    assert model.decoder
+    cache = model.new_cache(len(encoded))
+    slots = torch.arange(len(encoded), dtype=torch.int32, device=encoded.device)
+    model.remember_source(encoded, cache, slots, slots)
+    spans = _upload_spans(model.decoder, _spans(lengths, source_lengths), slots)
+    return replace(whole_batch(model.decoder, ids, lengths), source_spans=spans, source_cache=cache)
+
+
+def _spans(lengths: np.ndarray, key_lengths: np.ndarray) -> np.ndarray:
+    return span_table(starts(lengths), lengths, 0, starts(key_lengths), key_lengths)
+
+
+def _upload_spans(stack: Stack, table: np.ndarray, slots: Tensor) -> Spans:
+    tile = stack.ops.span_tiles(stack.config.attention.group)[-1]
+    table = np.ascontiguousarray(split_spans(table, tile))
+    return Spans(stack.ops.upload(table), stack.ops.upload(np.array([len(table)], dtype=np.int32)), slots, tile)
+
+
+def _positions(stack: Stack, ids: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    if stack.config.uncounted_token is None:
+        return ranges(0, lengths)
+    counted = ids != stack.config.uncounted_token
+    before = counted.cumsum() - counted
+    return np.where(counted, before - before[starts(lengths)].repeat(lengths), -1)

@@ -1,0 +1,68 @@
+"""Chooses each model's limits from the device and the memory budget."""
+
+from dataclasses import dataclass, replace
+
+from ..config import ModelConfig
+from ..parameters import parameter_count
+from .limits import PAGE, Limits, pages_for
+
+_UNLIMITED_DEFAULT = 512  # the context of a model with relative positions, unless more is asked for
+
+
+@dataclass(frozen=True)
+class Wishes:
+    """What the operator asked for. None leaves the choice to us."""
+
+    max_len: int | None = None
+    max_rows: int | None = None
+    max_batch_tokens: int | None = None
+    prefix_cache: bool = True
+    speculate: bool = False
+
+
+def context_length(config: ModelConfig, wished: int | None) -> int:
+    if config.max_positions is None:
+        return wished or _UNLIMITED_DEFAULT
+    return min(wished or config.max_positions, config.max_positions)
+
+
+def default_limits(config: ModelConfig, wishes: Wishes, on_gpu: bool) -> Limits:
+    """All but the pages."""
+    max_rows = wishes.max_rows or (512 if on_gpu else 64)
+    max_batch_tokens = wishes.max_batch_tokens or (8192 if on_gpu else 512)
+    # Parameters times tokens that take about 25 ms on a large GPU, and about 100 ms on a few CPU cores.
+    work_per_step = 8e12 if on_gpu else 2e10
+    return Limits(
+        max_len=context_length(config, wishes.max_len),
+        max_rows=min(max_rows, max_batch_tokens),
+        max_batch_tokens=max_batch_tokens,
+        busy_batch_tokens=max(64, int(work_per_step / parameter_count(config, "decoder" if config.decoder else ""))),
+        max_draft_rows=min(64 if on_gpu else 16, max_batch_tokens) if wishes.speculate else 0,
+        prefix_cache=wishes.prefix_cache,
+    )
+
+
+def share_memory(models: dict[str, tuple[ModelConfig, Limits]], budget: int, bytes_per_value: int) -> dict[str, Limits]:
+    """Split the KV budget evenly among the models that generate, passing on what one of them could never use."""
+
+    def page_bytes(name: str) -> int:
+        return models[name][0].kv_values_per_token * bytes_per_value * PAGE
+
+    def useful_pages(name: str) -> int:
+        config, limits = models[name]
+        return limits.max_rows * (pages_for(limits.max_len) * len(config.stacks) + 1)
+
+    sized = {name: limits for name, (_, limits) in models.items()}
+    generating = sorted(
+        (name for name in models if models[name][0].head), key=lambda n: useful_pages(n) * page_bytes(n)
+    )
+    for served, name in enumerate(generating):
+        config, limits = models[name]
+        pages = min(useful_pages(name), budget // (len(generating) - served) // page_bytes(name))
+        # An encoder-decoder needs room for a source and an output, whose start token takes a slot too.
+        max_len = min(limits.max_len, (pages - 1) // 2 * PAGE if config.encoder else pages * PAGE)
+        if max_len < min(PAGE, limits.max_len):
+            raise MemoryError(f"The KV memory is too small for {name}: one page takes {page_bytes(name):,} bytes.")
+        sized[name] = replace(limits, pages=pages, max_len=max_len)
+        budget -= pages * page_bytes(name)
+    return sized

@@ -1,0 +1,1 @@
+"""The few fused operations a transformer needs, in three back ends."""

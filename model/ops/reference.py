@@ -1,0 +1,235 @@
+"""The ops in plain torch. They define the results, and they serve any device that has no faster back end."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from . import quantize
+from .operands import Draws, Embedding, Linear, Matrix, Norm, Rotation, Scoring, Spans, Store
+
+Result = TypeVar("Result")
+
+ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gelu": F.gelu,
+    "gelu_tanh": partial(F.gelu, approximate="tanh"),
+    "relu": F.relu,
+    "silu": F.silu,
+    "tanh": torch.tanh,
+}
+NO_TOKEN = -1  # what `sample` gives for logits with a NaN or with nothing finite
+MIX_MULTIPLIERS = (0x21F0AAAD, 0x735A2D97)
+
+
+class Ops:
+    """A back end overrides what it can do faster.
+
+    An op may overwrite its `residual`, and no other argument unless it says so.
+    """
+
+    name = "reference"
+    runs_ahead = False  # whether calls return before the device has done them
+
+    def __init__(self, device: torch.device, dtype: torch.dtype, int8: bool = False) -> None:
+        self.device = device
+        self.dtype = dtype  # of activations and KV
+        self.int8 = int8
+
+    # Weights
+
+    def pack(self, weight: Tensor, gated: bool = False, lookup_only: bool = False) -> Matrix:
+        """Move a weight to the device. The flags tell a back end how it will be read."""
+        outputs, inputs = weight.shape
+        if self.int8:
+            values, scales = quantize.quantize(weight)
+            return Matrix(values.to(self.device), scales.to(self.device), outputs, inputs)
+        return Matrix(weight.to(self.device, self.dtype).contiguous(), None, outputs, inputs)
+
+    def _rows(self, matrix: Matrix, rows: Tensor | slice = slice(None)) -> Tensor:
+        if matrix.scales is None:
+            return matrix.data[rows]
+        return quantize.dequantize(matrix.data[rows], matrix.scales[rows]).to(self.dtype)
+
+    # The forward pass
+
+    def embed(self, embedding: Embedding, ids: Tensor, cells: Tensor, positions: Tensor, types: Tensor) -> Tensor:
+        """[tokens, width], where token t's id is `ids[cells[t]]`."""
+        x = self._rows(embedding.tokens, ids[cells]).float() * embedding.scale
+        if embedding.types is not None:
+            x = x + embedding.types[types]
+        if embedding.positions is not None:
+            x = x + embedding.positions[positions + embedding.position_offset]
+        return x.to(self.dtype)
+
+    def norm(self, x: Tensor, norm: Norm, residual: Tensor | None = None) -> Tensor:
+        """residual + norm(x)"""
+        y = normalize(x, norm)
+        return y if residual is None else residual + y
+
+    def project(
+        self,
+        x: Tensor,
+        linear: Linear,
+        norm: Norm | None = None,
+        residual: Tensor | None = None,
+        out: Tensor | None = None,
+    ) -> Tensor:
+        """residual + activation(norm(x) @ weight.T + bias). `out` is float32, whatever the activations are."""
+        y = F.linear(normalize(x, norm) if norm else x, self._rows(linear.matrix)).float()
+        if linear.bias is not None:
+            y = y + linear.bias
+        if linear.activation and linear.gated:
+            gate, up = y.chunk(2, dim=-1)
+            y = ACTIVATIONS[linear.activation](gate) * up
+        elif linear.activation:
+            y = ACTIVATIONS[linear.activation](y)
+        y = soft_cap(y, linear.soft_cap)
+        if residual is not None:
+            y = y + residual
+        return y.to(self.dtype) if out is None else out.copy_(y)
+
+    def rotate_and_store(
+        self, qkv: Tensor, kv_heads: int, positions: Tensor, rotation: Rotation | None, store: Store | None
+    ) -> None:
+        """Turn the queries and keys of qkv [tokens, heads + 2 * kv_heads, head_size] in place, and cache the KV."""
+        queries, keys, values = split_heads(qkv, kv_heads)
+        if rotation:
+            cos, sin = rotation.table[positions, None].chunk(2, dim=-1)
+            for heads, norm in (queries, rotation.query_norm), (keys, rotation.key_norm):
+                first, second = (normalize(heads.float(), norm) if norm else heads.float()).chunk(2, dim=-1)
+                heads.copy_(torch.cat([first * cos - second * sin, second * cos + first * sin], dim=-1))
+        if store:
+            store.cache[:, :, store.slots[store.cells]] = torch.stack([keys, values]).transpose(1, 2)
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, spans: Spans, scoring: Scoring) -> Tensor:
+        """softmax(Q K.T * scale + bias) V, as [tokens, heads * head_size].
+
+        Queries are [tokens, heads, head_size], keys and values [kv_heads, slots, head_size]; only their last axis
+        is contiguous. Tokens in no span get arbitrary values.
+        """
+        mixed = queries.new_zeros(queries.shape)
+        group = queries.shape[1] // len(keys)
+        for token, count, position, cell, length in spans.table[: int(spans.count)].tolist():
+            slots = spans.slots[cell : cell + length]
+            weights = attention_weights(queries[token : token + count], keys[:, slots], position, scoring)
+            seen = values[:, slots].float().repeat_interleave(group, dim=0)
+            mixed[token : token + count] = (weights @ seen).transpose(0, 1)
+        return mixed.flatten(1)
+
+    def take(self, x: Tensor, rows: Tensor, out: Tensor | None = None) -> Tensor:
+        """x[rows]"""
+        return torch.index_select(x, 0, rows, out=out)
+
+    def top(self, x: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """Each row's `count` largest values, largest first, and their int64 columns. Never called in a graph."""
+        values, columns = x.topk(count, dim=1)
+        return values, columns
+
+    def sample(self, logits: Tensor, draws: Draws, history: Tensor) -> Tensor:
+        """Pick a token from each row of float32 logits, and write it (0 in place of NO_TOKEN) into the history."""
+        best = logits.amax(dim=1, keepdim=True)
+        sampled = draws.temperature[:, None] > 0
+        scores = (logits - best) / draws.temperature[:, None].where(sampled, 1.0)
+        if sampled.any():
+            noisy = scores + gumbel_noise(draws, logits.shape[1])
+            scores = torch.where(sampled, noisy.masked_fill(scores < _lowest_kept(scores, draws), -torch.inf), scores)
+        tokens = scores.argmax(dim=1).int().where(best[:, 0].isfinite(), NO_TOKEN)
+        history[draws.cell] = tokens.clamp(min=0)
+        return tokens
+
+    # Launching
+
+    def buckets(self, limit: int) -> list[int]:
+        """The batch sizes to capture graphs for, rising to `limit`. With none, each batch runs at its own size."""
+        return []
+
+    def span_tiles(self, group: int) -> tuple[int, ...]:
+        """The values of `Spans.tile` that `attend` has kernels for, rising."""
+        return (256,)
+
+    def capture(self, run: Callable[[], Result]) -> Callable[[int], Result]:
+        """Record `run`, which may call only ops, and return a function that replays it on the same tensors.
+
+        The replay is told how many leading rows are real, and may skip the rest. Its result lasts until the next
+        replay of any graph.
+        """
+        return lambda rows: run()
+
+    def upload(self, array: np.ndarray, out: Tensor | None = None) -> Tensor:
+        """Send an array to the device, in order with the ops. The caller must not change the array afterwards."""
+        tensor = torch.from_numpy(array)
+        return tensor.to(self.device) if out is None else out.copy_(tensor)
+
+    def download(self, *tensors: Tensor) -> Callable[[], list[np.ndarray]]:
+        """Start to copy tensors to the host, in order with the ops, and return a function that waits for them."""
+        arrays = [tensor.cpu().numpy().copy() for tensor in tensors]
+        return lambda: arrays
+
+
+def split_heads(qkv: Tensor, kv_heads: int) -> tuple[Tensor, ...]:
+    return qkv.split([qkv.shape[1] - 2 * kv_heads, kv_heads, kv_heads], dim=1)
+
+
+def normalize(x: Tensor, norm: Norm) -> Tensor:
+    y = x.float()
+    if norm.centered:
+        y = y - y.mean(-1, keepdim=True)
+    y = y * torch.rsqrt(y.square().mean(-1, keepdim=True) + norm.eps) * norm.gain
+    return (y if norm.bias is None else y + norm.bias).to(x.dtype)
+
+
+def soft_cap(x: Tensor, cap: float | None) -> Tensor:
+    return torch.tanh(x / cap) * cap if cap else x
+
+
+def attention_weights(queries: Tensor, keys: Tensor, first_position: int, scoring: Scoring) -> Tensor:
+    """[heads, queries, keys] in float32, from [queries, heads, head_size] and [kv_heads, keys, head_size]."""
+    keys = keys.float().repeat_interleave(queries.shape[1] // len(keys), dim=0)
+    scores = soft_cap(queries.transpose(0, 1).float() @ keys.mT * scoring.scale, scoring.soft_cap)
+    query_positions = torch.arange(first_position, first_position + len(queries), device=keys.device)
+    offsets = torch.arange(keys.shape[1], device=keys.device) - query_positions[:, None]
+    if scoring.bias is not None:
+        reach = scoring.bias.shape[1] // 2
+        scores += scoring.bias[:, offsets.clamp(-reach, reach) + reach]
+    if scoring.causal:
+        scores.masked_fill_(offsets > 0, -torch.inf)
+    if scoring.window:
+        scores.masked_fill_(offsets.abs() >= scoring.window, -torch.inf)
+    return scores.softmax(dim=-1)
+
+
+def gumbel_noise(draws: Draws, vocab_size: int) -> Tensor:
+    """[rows, vocab]. The arg-max of scores plus this noise is a draw from their softmax.
+
+    It is a pure function of key, position and token id, so a draw ignores the batch and how its position was reached.
+    """
+    low, high, position = (
+        part[:, None].long() & 0xFFFFFFFF for part in (draws.key_low, draws.key_high, draws.position)
+    )
+    stream = _mix(low ^ _mix(position ^ high))
+    bits = _mix(_mix(torch.arange(vocab_size, device=low.device) ^ stream) ^ high)
+    uniform = ((bits >> 9).float() + 0.5) / 2**23
+    return -(-uniform.log()).log()
+
+
+def _mix(bits: Tensor) -> Tensor:
+    """A bijection of 32-bit integers in which every input bit moves every output bit."""
+    bits = (bits ^ bits >> 16) * MIX_MULTIPLIERS[0] & 0xFFFFFFFF
+    bits = (bits ^ bits >> 15) * MIX_MULTIPLIERS[1] & 0xFFFFFFFF
+    return bits ^ bits >> 15
+
+
+def _lowest_kept(scores: Tensor, draws: Draws) -> Tensor:
+    """[rows, 1]: the lowest score that top-k, then top-p, then min-p let through. The best score is 0."""
+    ranked = scores.sort(dim=1, descending=True).values
+    top_k = draws.top_k.where(draws.top_k > 0, scores.shape[1]).clamp(max=scores.shape[1])
+    ranked = ranked.masked_fill(ranked < ranked.gather(1, top_k[:, None].long() - 1), -torch.inf)
+    probabilities = ranked.softmax(dim=1)
+    mass_before = probabilities.cumsum(dim=1) - probabilities
+    kept = ((mass_before < draws.top_p[:, None]) | (draws.top_p[:, None] >= 1)) & ranked.isfinite()
+    lowest = ranked.where(kept, 0.0).amin(dim=1, keepdim=True)
+    return torch.maximum(lowest, draws.min_p[:, None].log())

@@ -1,0 +1,67 @@
+"""Position tables, computed once at load so that the ops only look rows up."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from .config import LinearScaling, Llama3Scaling, RelativePositions, RotaryConfig, SinusoidalPositions, YarnScaling
+
+
+def sinusoidal_table(config: SinusoidalPositions, rows: int, width: int) -> Tensor:
+    """[rows, width]: sin(p / 10000^(2i / width)) in the first half of row p, and the cosines in the second."""
+    half = width // 2
+    exponents = torch.arange(half, dtype=torch.float64) / (half - config.inclusive)
+    angles = torch.arange(rows, dtype=torch.float64)[:, None] / 10000**exponents
+    return torch.cat([angles.sin(), angles.cos()], dim=1).float()
+
+
+def rotary_table(config: RotaryConfig, rows: int, head_size: int) -> Tensor:
+    """[rows, head_size]: the cosine of each pair's angle at that position, then the sines."""
+    # float32 on purpose: checkpoints were trained on these rounded angles.
+    frequencies = 1.0 / config.base ** (torch.arange(0, head_size, 2).float() / head_size)
+    amplitude = 1.0
+    if scaling := config.scaling:
+        stretched = _stretched_share(scaling, frequencies, config.base)
+        frequencies = frequencies / scaling.factor * stretched + frequencies * (1 - stretched)
+        if isinstance(scaling, YarnScaling):
+            amplitude = scaling.attention_factor
+    angles = torch.arange(rows).float()[:, None] * frequencies
+    return torch.cat([angles.cos(), angles.sin()], dim=1) * amplitude
+
+
+def _stretched_share(scaling: LinearScaling | Llama3Scaling | YarnScaling, frequencies: Tensor, base: float) -> Tensor:
+    """How much of the scaling each frequency takes: slow ones are stretched, fast ones are kept."""
+    match scaling:
+        case LinearScaling():
+            return torch.ones_like(frequencies)
+        case Llama3Scaling(low_freq_factor=low, high_freq_factor=high):
+            turns = scaling.original_length * frequencies / math.tau
+            return 1 - ((turns - low) / (high - low)).clamp(0, 1)
+        case YarnScaling():
+            pairs = len(frequencies)
+            first, last = (
+                pairs * math.log(scaling.original_length / (turns * math.tau)) / math.log(base)
+                for turns in (scaling.beta_fast, scaling.beta_slow)
+            )
+            if scaling.truncate:
+                first, last = math.floor(first), math.ceil(last)
+            first, last = max(first, 0), min(last, 2 * pairs - 1)
+            return ((torch.arange(pairs) - first) / (last - first or 1e-3)).clamp(0, 1)
+
+
+def relative_bias_table(config: RelativePositions, bucket_bias: Tensor, causal: bool) -> Tensor:
+    """[heads, 2 * reach + 1]: the bias for key position - query position, from -reach to reach.
+
+    Near distances have a bucket each and far ones share buckets on a log scale, so it is flat beyond the reach.
+    """
+    offsets = torch.arange(-config.max_distance, config.max_distance + 1)
+    per_side = config.buckets if causal else config.buckets // 2
+    distance = (-offsets).clamp(min=0) if causal else offsets.abs()
+    exact = per_side // 2
+    growth = torch.log(distance.clamp(min=1).float() / exact) / math.log(config.max_distance / exact)
+    shared = (exact + (growth * (per_side - exact)).long()).clamp(max=per_side - 1)
+    buckets = torch.where(distance < exact, distance, shared)
+    if not causal:
+        buckets += (offsets > 0) * per_side
+    return bucket_bias[buckets].T

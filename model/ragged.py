@@ -1,0 +1,14 @@
+"""Index arithmetic for runs of different lengths that lie end to end."""
+
+import numpy as np
+
+
+def starts(lengths: np.ndarray) -> np.ndarray:
+    """[2, 3, 1] -> [0, 2, 5]"""
+    return lengths.cumsum() - lengths
+
+
+def ranges(firsts: np.ndarray | int, lengths: np.ndarray) -> np.ndarray:
+    """[10, 20], [2, 3] -> [10, 11, 20, 21, 22]"""
+    shifts = (firsts - starts(lengths)).repeat(lengths)
+    return shifts + np.arange(len(shifts))
