@@ -1,25 +1,54 @@
+"""OpenAI's embeddings route."""
+
+from typing import Literal
+
+import msgspec
 import numpy as np
 from fastapi import APIRouter, Request, Response
+from pydantic import ConfigDict, Field, PositiveInt
 
-from ...model.engine.messages import Embed
-from ..service.inputs import encode_inputs
+from ...model.config import Pooling
+from ..service.embedding import EmbeddingOptions, embed
+from ..service.floats import INLINE_VALUES, json_floats
+from ..service.inputs import as_inputs, off_loop_if
 from .common import Body, json_response, service_of
+from .encoder_fields import TextsOrIds, Truncate
 
 router = APIRouter()
 
 
 class EmbeddingBody(Body):
-    input: list[str]
+    model_config = ConfigDict(json_schema_extra={"examples": [{"input": ["A cup of tea.", "Eine Tasse Tee."]}]})
+
+    input: TextsOrIds
+    encoding_format: Literal["float", "base64"] = Field("float", description="`base64` is little-endian float32.")
+    dimensions: PositiveInt | None = Field(None, description="Keep the first values. A unit vector stays one.")
+    pooling: Pooling | None = Field(None, description="In place of the checkpoint's pooling.")
+    normalize: bool | None = Field(None, description="Scale to unit length. The default is the checkpoint's.")
+    prompt_name: str | None = Field(None, description="One of the checkpoint's prompts, to put before each text.")
+    prompt: str | None = Field(None, description="A prompt of your own. An empty one turns off the default prompt.")
+    truncate: Truncate = None
 
 
-@router.post("/v1/embeddings")
-async def embed(body: EmbeddingBody, request: Request) -> Response:
+class Embedding(msgspec.Struct, tag="embedding", tag_field="object", gc=False):
+    index: int
+    embedding: msgspec.Raw | memoryview  # msgspec writes bytes as base64
+
+
+@router.post("/v1/embeddings", summary="Embed texts")
+async def embeddings(body: EmbeddingBody, request: Request) -> Response:
+    """One vector for each input, with the pooling and the later modules that the checkpoint declares."""
     service = service_of(request)
     model = service.catalog.find(body.model, "embeddings")
-    encoded = await encode_inputs(model, body.input, "input", model.limits.max_len, False)
-    ids = np.concatenate([text.ids for text in encoded]).astype(np.int32)
-    lengths = np.array([len(text.ids) for text in encoded])
-    answer = await service.engine.arrays(Embed(service.engine.new_id(), model.name, ids, lengths))
-    return json_response(
-        {"data": [{"index": i, "embedding": v} for i, v in enumerate(answer.arrays["vectors"].tolist())]}
+    options = EmbeddingOptions(
+        body.pooling, body.normalize, body.dimensions, body.prompt_name, body.prompt, body.truncate
     )
+    result = await embed(service, model, as_inputs(body.input), options)
+
+    def reply() -> Response:
+        vectors = np.ascontiguousarray(result.vectors, "<f4")
+        rows = map(memoryview if body.encoding_format == "base64" else json_floats, vectors)
+        data = [Embedding(index, row) for index, row in enumerate(rows)]
+        return json_response({"object": "list", "model": model.name, "data": data, "usage": result.usage})
+
+    return await off_loop_if(result.vectors.size > INLINE_VALUES, reply)

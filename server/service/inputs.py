@@ -1,28 +1,89 @@
 """Turns a caller's texts or token ids into ids that are safe to give the engine."""
 
 import asyncio
-from collections.abc import Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any, TypeVar
+
+import numpy as np
 
 from ...weights.tokenizer import Encoded, UnknownLanguage
 from ..errors import BadRequest
 from .catalog import ServedModel
 
 Input = str | tuple[str, str] | list[int]
+Result = TypeVar("Result")
+
+MAX_INPUTS = 16384  # in one request that is packed
+MAX_CHARACTERS = 1 << 24  # in all of them. A query counts once for each document that it is paired with.
 
 _INLINE_CHARACTERS = 1000  # below this, the hop to a thread costs more than the work
+
+
+@dataclass(frozen=True)
+class Packed:
+    """Inputs end to end, as the engine takes them."""
+
+    ids: np.ndarray
+    lengths: np.ndarray
+    types: np.ndarray | None
+    truncated: int
+
+    @property
+    def usage(self) -> dict[str, int]:
+        return {"prompt_tokens": len(self.ids), "total_tokens": len(self.ids), "truncated_tokens": self.truncated}
+
+
+def as_inputs(value: str | list[Any]) -> list[Input]:
+    """One text or one list of ids becomes a list of one input."""
+    return [value] if isinstance(value, str) or (value and isinstance(value[0], int)) else value
 
 
 async def encode_inputs(
     model: ServedModel, inputs: Sequence[Input], field: str, max_length: int, truncate: bool, **options: Any
 ) -> list[Encoded]:
     """The inputs are all of one kind. `options` go to `Tokenizer.encode`."""
-    if not inputs:
-        raise BadRequest(f"`{field}` is empty.", field)
-    work = partial(_encode, model, inputs, field, max_length, truncate, options)
-    size = sum(len(item[0]) + len(item[1]) if isinstance(item, tuple) else len(item) for item in inputs)
-    return work() if size + len(inputs) < _INLINE_CHARACTERS else await asyncio.to_thread(work)
+
+    def work() -> list[Encoded]:
+        encoded = _encode(model, inputs, field, max_length, truncate, options)
+        for item in encoded:
+            check_ids(model, item.ids, field)
+        return encoded
+
+    return await off_loop_if(_size(inputs) >= _INLINE_CHARACTERS, work)
+
+
+async def pack_inputs(
+    model: ServedModel, inputs: Sequence[Input], field: str, max_length: int, truncate: bool
+) -> Packed:
+    """As `encode_inputs`, for many inputs: their ids are checked as one array."""
+
+    def work() -> Packed:
+        packed = pack(_encode(model, inputs, field, max_length, truncate, {}))
+        check_ids(model, [int(packed.ids.max())], field)  # a tokenizer can have more ids than its model
+        return packed
+
+    return await off_loop_if(checked_size(inputs, field) >= _INLINE_CHARACTERS, work)
+
+
+def pack(encoded: list[Encoded]) -> Packed:
+    lengths = np.array([len(item.ids) for item in encoded])
+    count = int(lengths.sum())
+    ids = np.fromiter(chain.from_iterable(item.ids for item in encoded), np.int32, count)
+    types = None
+    if encoded[0].types:
+        types = np.fromiter(chain.from_iterable(item.types or () for item in encoded), np.int32, count)
+    return Packed(ids, lengths, types, sum(item.truncated for item in encoded))
+
+
+def checked_size(inputs: Sequence[Input], field: str) -> int:
+    """Bounds the memory and the time that tokenizing one request can take."""
+    if len(inputs) > MAX_INPUTS:
+        raise BadRequest(f"`{field}` has {len(inputs):,} items, and one request can have {MAX_INPUTS:,}.", field)
+    if (size := _size(inputs)) > MAX_CHARACTERS:
+        raise BadRequest(f"`{field}` comes to {size:,} characters, and one request can have {MAX_CHARACTERS:,}.", field)
+    return size
 
 
 def check_ids(model: ServedModel, ids: Sequence[int], field: str) -> None:
@@ -33,22 +94,46 @@ def check_ids(model: ServedModel, ids: Sequence[int], field: str) -> None:
         raise BadRequest(message, field, "invalid_token_id")
 
 
+async def off_loop_if(large: bool, work: Callable[[], Result]) -> Result:
+    """Large work goes to a thread, so that other requests keep flowing. Small work is spared the hop."""
+    return await asyncio.to_thread(work) if large else work()
+
+
+def _size(inputs: Sequence[Input]) -> int:
+    return len(inputs) + sum(len(item[0]) + len(item[1]) if isinstance(item, tuple) else len(item) for item in inputs)
+
+
 def _encode(
     model: ServedModel, inputs: Sequence[Any], field: str, max_length: int, truncate: bool, options: dict[str, Any]
 ) -> list[Encoded]:
+    if not inputs:
+        raise BadRequest(f"`{field}` is empty.", field)
     if isinstance(inputs[0], list):
+        for ids in inputs:
+            check_ids(model, ids, field)
         encoded = [Encoded(ids[:max_length], truncated=max(len(ids) - max_length, 0)) for ids in inputs]
     else:
-        try:
-            encoded = model.tokenizer.encode(list(inputs), max_length=max_length, **options)
-        except UnknownLanguage as error:
-            raise BadRequest(str(error), "target_lang" if "target_lang" in str(error) else "source_lang") from None
+        encoded = _tokenize(model, inputs, field, max_length, options)
     for index, item in enumerate(encoded):
+        if item.ids and (truncate or not item.truncated):
+            continue
         name = f"{field}[{index}]" if len(encoded) > 1 else field
-        if not item.ids:
+        if not item.truncated:
             raise BadRequest(f"`{name}` has no tokens.", field)
-        if item.truncated and not truncate:
-            sizes = f"`{name}` has {len(item.ids) + item.truncated} tokens, and {model.name} has room for {max_length}."
-            raise BadRequest(f"{sizes} Shorten it, or set `truncate` to cut it.", field, "context_length_exceeded")
-        check_ids(model, item.ids, field)
+        sizes = f"`{name}` has {len(item.ids) + item.truncated} tokens, and {model.name} has room for {max_length}."
+        raise BadRequest(f"{sizes} Shorten it, or set `truncate` to cut it.", field, "context_length_exceeded")
     return encoded
+
+
+def _tokenize(
+    model: ServedModel, inputs: Sequence[Any], field: str, max_length: int, options: dict[str, Any]
+) -> list[Encoded]:
+    try:
+        for text in chain.from_iterable(inputs) if isinstance(inputs[0], tuple) else inputs:
+            if not text.isascii():
+                text.encode()  # JSON can spell half a character, which no tokenizer takes
+        return model.tokenizer.encode(list(inputs), max_length=max_length, **options)
+    except UnicodeEncodeError:
+        raise BadRequest(f"`{field}` is not valid Unicode: it has half of a surrogate pair.", field) from None
+    except UnknownLanguage as error:
+        raise BadRequest(str(error), "target_lang" if "target_lang" in str(error) else "source_lang") from None

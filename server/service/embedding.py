@@ -1,0 +1,101 @@
+"""One vector for each text."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...model.config import Dense, Normalize, Pooling
+from ...model.engine.messages import Embed
+from ..errors import BadRequest
+from .catalog import ServedModel
+from .inputs import Input
+from .sentences import named_prompt, pack_sentences, truncates
+from .service import Service
+
+_TIKTOKEN_HINT = (
+    "These may be another tokenizer's ids: send text instead. LangChain's OpenAIEmbeddings sends tiktoken's "
+    "unless it is given `check_embedding_ctx_length=False`."
+)
+
+
+@dataclass(frozen=True)
+class EmbeddingOptions:
+    """None leaves the choice to the checkpoint, or for `truncate` to the server."""
+
+    pooling: Pooling | None = None
+    normalize: bool | None = None
+    dimensions: int | None = None
+    prompt_name: str | None = None
+    prompt: str | None = None
+    truncate: bool | None = None
+
+
+@dataclass(frozen=True)
+class Embeddings:
+    vectors: np.ndarray  # [texts, width] in float32
+    usage: dict[str, int]
+
+
+async def embed(service: Service, model: ServedModel, inputs: Sequence[Input], options: EmbeddingOptions) -> Embeddings:
+    width = embedding_width(model, options)
+    are_ids = bool(inputs) and isinstance(inputs[0], list)
+    prompt = chosen_prompt(model, options, are_ids)
+    try:
+        packed = await pack_sentences(model, inputs, "input", truncates(service, options.truncate), prompt)
+    except BadRequest as error:
+        if are_ids and error.code == "invalid_token_id":
+            raise BadRequest(f"{error.message} {_TIKTOKEN_HINT}", error.param, error.code) from None
+        raise
+    request = Embed(
+        service.engine.new_id(),
+        model.name,
+        packed.ids,
+        packed.lengths,
+        pooling=options.pooling,
+        skipped=await _unpooled_tokens(model, prompt),
+        unit_length=options.normalize,
+    )
+    vectors = (await service.engine.arrays(request)).arrays["vectors"]
+    if width < vectors.shape[1]:
+        vectors = vectors[:, :width]
+        if _has_unit_length(model, options):
+            vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+    return Embeddings(vectors, packed.usage)
+
+
+def embedding_width(model: ServedModel, options: EmbeddingOptions) -> int:
+    """How long the vectors will be. Raises if the model cannot pool or cut them as asked."""
+    readout = model.config.embedding_readout
+    modes = 1 if options.pooling else len(readout.pooling)
+    if modes != len(readout.pooling) and not all(isinstance(step, Normalize) for step in readout.steps):
+        cause = f"the later modules of {model.name} take {' and '.join(readout.pooling)} together"
+        raise BadRequest(f"`pooling` cannot be changed: {cause}.", "pooling")
+    widths = [model.config.width * modes, *(step.outputs for step in readout.steps if isinstance(step, Dense))]
+    if options.dimensions and options.dimensions > widths[-1]:
+        raise BadRequest(f"`dimensions` is {options.dimensions}, and {model.name} gives {widths[-1]}.", "dimensions")
+    return options.dimensions or widths[-1]
+
+
+def chosen_prompt(model: ServedModel, options: EmbeddingOptions, are_ids: bool = False) -> str:
+    if options.prompt is not None and options.prompt_name is not None:
+        raise BadRequest("Give `prompt` or `prompt_name`, not both.", "prompt")
+    if are_ids and (options.prompt or options.prompt_name):
+        field = "prompt" if options.prompt else "prompt_name"
+        raise BadRequest(f"`{field}` goes before a text, and `input` is token ids.", field)
+    if are_ids:
+        return ""
+    return named_prompt(model, options.prompt_name) if options.prompt is None else options.prompt
+
+
+def _has_unit_length(model: ServedModel, options: EmbeddingOptions) -> bool:
+    declared = model.config.embedding_readout.steps[-1:] == (Normalize(),)
+    return declared if options.normalize is None else options.normalize
+
+
+async def _unpooled_tokens(model: ServedModel, prompt: str) -> int:
+    """Where a checkpoint leaves its prompt out of the pooling: the prompt's tokens, less a closing special one."""
+    if not prompt or model.checkpoint.sentences.pools_prompt:
+        return 0
+    ids = (await pack_sentences(model, [prompt], "prompt", truncate=True)).ids
+    return len(ids) - (ids[-1] in model.tokenizer.special_ids)

@@ -1,0 +1,17 @@
+"""Arrays of float32 as JSON."""
+
+import msgspec
+import numpy as np
+import orjson
+
+INLINE_VALUES = 50_000  # about a millisecond of printing: more than this should leave the event loop
+
+
+def json_floats(values: np.ndarray | np.float32) -> msgspec.Raw:
+    """A number or nested lists, each value in the fewest digits that give its float32 back.
+
+    A Python float would print twice the digits, and cost an object for each value.
+    """
+    if isinstance(values, np.ndarray):
+        values = np.ascontiguousarray(values, np.float32)
+    return msgspec.Raw(orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY))
