@@ -1,0 +1,203 @@
+"""From prompts and options to a stream of text.
+
+plan = await plan_generation(service, model, ["Hello"], GenerationOptions(max_tokens=8))
+with generate(service, plan) as generation:
+    async for deltas in generation:
+        ...
+"""
+
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from ...model.engine.messages import Generate, Logprobs, PromptLogprobs, Started, Tokens
+from ..engine_client import EngineClient, Inbox
+from ..errors import BadRequest
+from .catalog import ServedModel
+from .decoding import Decoding
+from .detokenizing import Detokenizer, Scanner
+from .inputs import encode_inputs
+from .options import MAX_CHOICES, MAX_PROMPTS, GenerationOptions
+from .service import Service
+
+Finish = Literal["stop", "length"]
+
+
+@dataclass(frozen=True)
+class Plan:
+    model: ServedModel
+    options: GenerationOptions
+    requests: list[Generate]  # one a prompt
+    continues: bool  # the answer goes on from the prompt's text
+    truncated_tokens: int
+
+
+class Delta(Struct):
+    """What is new in one choice. The choices of prompt p have the indices from p * n on."""
+
+    index: int
+    text: str
+    tokens: list[int]
+    logprobs: list[Logprobs]
+    finish: Finish | None
+
+
+async def plan_generation(
+    service: Service,
+    model: ServedModel,
+    prompts: Sequence[str] | Sequence[list[int]],
+    options: GenerationOptions,
+    *,
+    field: str = "prompt",
+    special: bool = True,
+    continues: bool = True,
+    default_max_tokens: int | None = None,
+    grammar: str | None = None,
+    logprobs: int | None = None,
+    prompt_logprobs: bool = False,
+    cache_salt: bytes = b"",
+) -> Plan:
+    """Tokenize and check everything, so that the engine can trust the requests.
+
+    `special` adds the tokenizer's own tokens, which a rendered chat has already. Where neither the options nor the
+    checkpoint limit a decoder-only model's answer, `default_max_tokens` does, or else the context.
+    """
+    if len(prompts) > MAX_PROMPTS:
+        raise BadRequest(f"`{field}` has {len(prompts)} entries, and the most is {MAX_PROMPTS}.", field)
+    if len(prompts) * options.n > MAX_CHOICES:
+        raise BadRequest(f"The number of prompts times `n` can be at most {MAX_CHOICES}.", "n")
+    if options.source_lang and prompts and not isinstance(prompts[0], str):
+        raise BadRequest("`source_lang` needs a text: token ids are used as they are.", "source_lang")
+    decoding = Decoding(model, options, grammar)
+    truncate = service.settings.truncate if options.truncate is None else options.truncate
+    languages = {"source_lang": options.source_lang, "target_lang": options.target_lang}
+    inputs = await encode_inputs(model, prompts, field, decoding.input_room, truncate, special=special, **languages)
+    requests = [
+        replace(
+            decoding.request(service.engine.new_id(), encoded.ids, default_max_tokens),
+            logprobs=logprobs,
+            prompt_logprobs=prompt_logprobs,
+            cache_salt=cache_salt,
+        )
+        for encoded in inputs
+    ]
+    truncated = sum(encoded.truncated for encoded in inputs)
+    return Plan(model, options, requests, continues and not model.config.encoder, truncated)
+
+
+@contextmanager
+def generate(service: Service, plan: Plan) -> Iterator["Generation"]:
+    """Entering raises if the engine cannot take the work, and leaving cancels what is unfinished."""
+    with service.engine.submit(*plan.requests) as inbox:
+        yield Generation(service.engine, inbox, plan)
+
+
+class Generation:
+    """Iterate for lists of deltas, or await `whole`."""
+
+    def __init__(self, engine: EngineClient, inbox: Inbox, plan: Plan) -> None:
+        self.plan = plan
+        self.cached_tokens = 0
+        self.prompt_logprobs: dict[int, list[Logprobs]] = {request.id: [] for request in plan.requests}
+        self._engine, self._inbox = engine, inbox
+        self._choices = {
+            request.id: [_Choice(plan, request, number * request.n + choice) for choice in range(request.n)]
+            for number, request in enumerate(plan.requests)
+        }
+        self._unfinished = len(plan.requests) * plan.options.n
+
+    @property
+    def prompt_tokens(self) -> int:
+        return sum(len(request.source or request.prompt) for request in self.plan.requests)
+
+    @property
+    def completion_tokens(self) -> int:
+        return sum(len(choice.tokens) for choices in self._choices.values() for choice in choices)
+
+    async def __aiter__(self) -> AsyncIterator[list[Delta]]:
+        """Tokens that arrived while the reader was away merge into one delta a choice."""
+        while self._unfinished:
+            if changed := await self._receive():
+                yield [choice.delta() for choice in changed.values()]
+
+    async def whole(self) -> list[Delta]:
+        """Each finished choice as one delta, in order."""
+        while self._unfinished:
+            await self._receive()
+        return [choice.delta() for choices in self._choices.values() for choice in choices]
+
+    async def _receive(self) -> dict[int, "_Choice"]:
+        changed = {}
+        for event in await self._inbox.take():
+            if isinstance(event, Tokens):
+                choice = self._choices[event.id][event.choice]
+                if choice.finish:  # these were on their way when a stop string ended it
+                    continue
+                choice.add(event)
+                changed[choice.index] = choice
+                if choice.finish:
+                    self._unfinished -= 1
+                    if not event.finish:
+                        self._engine.cancel(event.id, event.choice)
+            elif isinstance(event, Started):
+                self.cached_tokens += event.cached_tokens
+            elif isinstance(event, PromptLogprobs):
+                self.prompt_logprobs[event.id] += event.logprobs
+        return changed
+
+
+class _Choice:
+    """One answer. Its tokens become text only when that is needed: for a delta, or to look for stop strings."""
+
+    def __init__(self, plan: Plan, request: Generate, index: int) -> None:
+        self.index = index
+        self.tokens: list[int] = []
+        self.finish: Finish | None = None
+        self._request = request
+        self._logprobs: list[Logprobs] = []
+        self._sent = 0  # tokens
+        hidden = plan.model.tokenizer.special_ids
+        if not hidden.issuperset(request.stop_ids):
+            hidden = hidden.union(request.stop_ids)
+        self._detokenizer = Detokenizer(plan.model.tokenizer, plan.continues, hidden)
+        self._stops = Scanner(plan.options.stop) if plan.options.stop else None
+        self._min_tokens = plan.options.min_tokens or 0
+        self._scanned = ""
+
+    def add(self, event: Tokens) -> None:
+        if event.logprobs and self._request.logprobs is not None:
+            self._logprobs += event.logprobs
+        if self._stops:
+            self._add_until_stop(self._stops, event.tokens)
+        else:
+            self.tokens += event.tokens
+        if event.finish and not self.finish:
+            rules = self._request.rules
+            was_cut = rules and len(self.tokens) == self._request.max_tokens and len(self.tokens) - 1 in rules.forced_at
+            self.finish = "length" if was_cut else event.finish  # an end that was forced is the limit's doing
+            if self._stops:
+                self._scanned += self._stops.held + self._detokenizer.add((), final=True)
+
+    def delta(self) -> Delta:
+        start, self._sent = self._sent, len(self.tokens)
+        tokens = self.tokens[start:]
+        if self._stops:
+            text, self._scanned = self._scanned, ""
+        else:
+            text = self._detokenizer.add(tokens, self.finish is not None)
+        return Delta(self.index, text, tokens, self._logprobs[start : self._sent], self.finish)
+
+    def _add_until_stop(self, stops: Scanner, tokens: list[int]) -> None:
+        for token in tokens:
+            self.tokens.append(token)
+            text, rest = self._detokenizer.add((token,)), None
+            if len(self.tokens) >= self._min_tokens:
+                text, rest = stops.scan(text)
+            self._scanned += text
+            if rest is not None:
+                self.finish = "stop"
+                return
