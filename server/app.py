@@ -2,32 +2,64 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from importlib.metadata import version
 
-from fastapi import FastAPI, Request, Response
+from fastapi import Depends, FastAPI
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.security import HTTPBearer
+from pydantic import BaseModel
 
-from .errors import ApiError
-from .routes import attention, chat, classify, completions, embeddings, encode, page, rerank, tokenize
-from .routes.common import json_response
+from .error_handlers import add_error_handlers
+from .gate import Gate
+from .routes import attention, chat, classify, completions, embeddings, encode, page, rerank, status, tokenize
 from .service.service import open_service
 from .settings import Settings
 
 
+class ErrorDetail(BaseModel):
+    message: str
+    type: str
+    param: str | None
+    code: str | None
+
+
+class Error(BaseModel):
+    error: ErrorDetail
+
+
 def create_app(settings: Settings) -> FastAPI:
+    """Its lifespan opens the service. A host that opens the service itself sets `app.state.service`."""
+
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         async with open_service(settings) as app.state.service:
             yield
 
-    app = FastAPI(title="Tercet", lifespan=lifespan)
-    for routes in (completions, chat, embeddings, encode, rerank, classify, attention, tokenize, page):
+    app = FastAPI(
+        title="Tercet",
+        summary="An inference server for decoder-only, encoder-decoder and encoder-only transformers.",
+        version=version("tercet"),
+        lifespan=lifespan,
+        redoc_url=None,
+        swagger_ui_oauth2_redirect_url=None,
+        # The gate checks the key. This only tells /docs to ask for one.
+        dependencies=[Depends(HTTPBearer(auto_error=False))] if settings.api_key else [],
+        responses={
+            "4XX": {"model": Error, "description": "The request is wrong, or the queue is full."},
+            "5XX": {"model": Error, "description": "The engine failed, or the server is shutting down."},
+        },
+    )
+    app.state.draining = False
+    for routes in (embeddings, chat, completions, encode, rerank, classify, attention, tokenize, status, page):
         app.include_router(routes.router)
-
-    @app.exception_handler(ApiError)
-    async def api_error(_: Request, error: ApiError) -> Response:
-        return json_response(error.body(), error.status)
-
-    @app.get("/ready")
-    async def ready() -> Response:
-        return json_response({"status": "ready"})
-
+    add_error_handlers(app)
+    app.add_middleware(Gate, settings=settings)
+    if settings.cors_origin:
+        app.add_middleware(
+            CORSMiddleware,
+            allow_origins=settings.cors_origin,
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            expose_headers=["X-Request-Id", "Retry-After"],
+        )
     return app

@@ -1,84 +1,89 @@
-"""The HTTP process's end of the engine: sends requests, and hands each its own events."""
+"""The HTTP process's end of the engine: admits requests, hands each its own events, and keeps the metrics."""
 
 import asyncio
 import itertools
-import socket
-import subprocess
-import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 
-from ..model.engine.messages import Arrays, Cancel, Event, Failed, Load, Request
-from .errors import ApiError, BadRequest, StartupError
-from .link import CannotStart, FrameReader, News, Ready, Start, frame
-
-
-class Inbox:
-    """The events of one call, which may be several engine requests."""
-
-    def __init__(self) -> None:
-        self._events: list[Event] = []
-        self._error: ApiError | None = None
-        self._arrived = asyncio.Event()
-
-    def put(self, event: Event) -> None:
-        if isinstance(event, Failed):
-            self._error = (BadRequest if event.bad_request else ApiError)(event.message)
-        else:
-            self._events.append(event)
-        self._arrived.set()
-
-    async def take(self) -> list[Event]:
-        """All that has arrived, so a reader that falls behind catches up in one go. Raises if a request failed."""
-        await self._arrived.wait()
-        if self._error:
-            raise self._error
-        self._arrived.clear()
-        events, self._events = self._events, []
-        return events
+from ..model.engine.messages import Arrays, Cancel, Event, Failed, Generate, Inspect, Load, Request, Started, Tokens
+from .errors import ApiError, BadRequest, Overloaded, TooSlow, Unavailable
+from .inbox import Inbox
+from .link import Report, frame
+from .metrics import Metrics, ModelMetrics
 
 
-class EngineClient(asyncio.Protocol):
-    def __init__(self) -> None:
-        self.loads: dict[str, Load] = {}
+@dataclass(slots=True)
+class _Open:
+    """A request that the engine has not finished."""
+
+    inbox: Inbox
+    metrics: ModelMetrics
+    input_tokens: int
+    choices: set[int]  # the unfinished ones
+    submitted: float
+    started: bool = False
+    first_token: float = 0.0  # when it came
+    later_tokens: int = 0  # of the first choice, in later steps than its first token
+
+
+class EngineClient:
+    def __init__(self, metrics: Metrics, max_queue: int) -> None:
+        self.metrics = metrics
+        self._max_queue = max_queue
         self._ids = itertools.count()
-        self._inboxes: dict[int, Inbox] = {}
-        self._reader: FrameReader[News] = FrameReader(News)
+        self._open: dict[int, _Open] = {}
+        self._link: asyncio.WriteTransport | None = None
+        self._unanswered = False
+        self.why_down = "The engine is starting."
 
-    async def start(self, start: Start) -> Ready:
-        ours, theirs = socket.socketpair()
-        command = [sys.executable, "-m", f"{__package__}.engine_process", str(theirs.fileno())]
-        self._process = subprocess.Popen(command, pass_fds=[theirs.fileno()])
-        theirs.close()
-        loop = asyncio.get_running_loop()
-        self._ready: asyncio.Future[Ready] = loop.create_future()
-        self._transport, _ = await loop.create_unix_connection(lambda: self, sock=ours)
-        self._transport.write(frame(start))
-        return await self._ready
+    @property
+    def up(self) -> bool:
+        return self._link is not None
 
-    async def stop(self) -> None:
-        self._transport.close()
-        self._process.terminate()
-        self._process.wait()
+    @property
+    def expects_news(self) -> bool:
+        """Also once the callers have given up, or impatient ones would hide a stall for ever."""
+        return bool(self._open) or self._unanswered
+
+    @property
+    def loads(self) -> dict[str, Load]:
+        return {name: metrics.load for name, metrics in self.metrics.models.items()}
 
     def new_id(self) -> int:
         return next(self._ids)
 
     @contextmanager
     def submit(self, *requests: Request) -> Iterator[Inbox]:
-        """Leaving the block cancels whatever is unfinished."""
-        inbox = Inbox()
-        self._inboxes |= {request.id: inbox for request in requests}
-        self._transport.write(b"".join(map(frame, requests)))
+        """Admits all of a call's requests or none. Leaving the block cancels whatever is unfinished."""
+        metrics = self.metrics.models[requests[0].model]
+        if not self._link or metrics.queued >= self._max_queue:
+            metrics.rejected += len(requests)
+            if not self._link:
+                raise Unavailable(self.why_down, code="engine_unavailable")
+            message = (
+                f"{requests[0].model} has {metrics.queued} requests waiting, and --max-queue is {self._max_queue}."
+            )
+            raise Overloaded(f"{message} Try again shortly.", code="queue_full")
+        self._send(b"".join(map(frame, requests)))
+        inbox, now = Inbox(), time.monotonic()
+        for request in requests:
+            choices = set(range(request.n if isinstance(request, Generate) else 1))
+            self._open[request.id] = _Open(inbox, metrics, _input_tokens(request), choices, now)
+        metrics.requests += len(requests)
+        metrics.queued += len(requests)
         try:
             yield inbox
         finally:
             for request in requests:
-                del self._inboxes[request.id]
-                self.cancel(request.id)
+                self._abandon(request.id)
 
     def cancel(self, request_id: int, choice: int | None = None) -> None:
-        self._transport.write(frame(Cancel(request_id, choice)))
+        """The caller has all that it wants of a request or of one choice, as when a stop string is met."""
+        if (request := self._open.get(request_id)) and (choice is None or choice in request.choices):
+            self._send(frame(Cancel(request_id, choice)))
+            self._finish(request_id, choice, time.monotonic())
 
     async def arrays(self, request: Request) -> Arrays:
         """The answer to a request that has just one."""
@@ -88,18 +93,90 @@ class EngineClient(asyncio.Protocol):
                     if isinstance(event, Arrays):
                         return event
 
-    def data_received(self, data: bytes) -> None:
-        for news in self._reader.feed(data):
-            if isinstance(news, Ready):
-                self._ready.set_result(news)
-            elif isinstance(news, CannotStart):
-                self._ready.set_exception(StartupError(news.message))
-            else:
-                self.loads = news.loads
-                for event in news.events:
-                    if inbox := self._inboxes.get(event.id):
-                        inbox.put(event)
+    def connect(self, link: asyncio.WriteTransport) -> None:
+        self._link, self.metrics.engine_up = link, True
 
-    def connection_lost(self, exc: Exception | None) -> None:
-        if not self._ready.done():
-            self._ready.set_exception(StartupError("The engine ended while it was loading."))
+    def disconnect(self, why: str) -> None:
+        """Fail every open request, and refuse new ones until there is an engine again."""
+        self._link, self.metrics.engine_up, self._unanswered, self.why_down = None, False, False, why
+        for request_id in list(self._open):
+            self._fail(request_id, Unavailable(why, code="engine_unavailable"))
+        for metrics in self.metrics.models.values():
+            metrics.load = Load()
+
+    def receive(self, report: Report) -> None:
+        self._unanswered, now = False, time.monotonic()
+        for name, load in (report.loads or {}).items():
+            self.metrics.models[name].record_load(load)
+        for event in report.events:
+            if not (request := self._open.get(event.id)):
+                continue
+            if isinstance(event, Failed):
+                self._fail(event.id, (BadRequest if event.bad_request else ApiError)(event.message))
+            elif request.inbox.put(event, now):
+                self._record(request, event, now, report.seconds)
+            else:
+                self._drop_reader(request.inbox)
+
+    def _record(self, request: _Open, event: Event, now: float, step_seconds: float) -> None:
+        metrics = request.metrics
+        if isinstance(event, Tokens):
+            metrics.generated_tokens += len(event.tokens)
+            if not request.first_token:
+                request.first_token = now
+                metrics.first_token_time.observe(now - request.submitted)
+            elif event.choice == 0 and now > request.first_token:
+                request.later_tokens += len(event.tokens)
+            if event.finish:
+                self._finish(event.id, event.choice, now)
+        elif isinstance(event, Started) and not request.started:
+            request.started = True
+            metrics.queued -= 1
+            metrics.prompt_tokens += request.input_tokens
+            metrics.cached_prompt_tokens += event.cached_tokens
+            metrics.queue_time.observe(max(now - step_seconds - request.submitted, 0))
+        elif isinstance(event, Arrays):
+            self._finish(event.id, None, now)
+
+    def _finish(self, request_id: int, choice: int | None, now: float) -> None:
+        request = self._open[request_id]
+        if not choice and 0 in request.choices and request.later_tokens:
+            request.metrics.token_time.observe((now - request.first_token) / request.later_tokens)
+        request.choices -= request.choices if choice is None else {choice}
+        if not request.choices:
+            self._close(request_id).metrics.duration.observe(now - request.submitted)
+
+    def _fail(self, request_id: int, error: ApiError) -> None:
+        request = self._close(request_id)
+        request.metrics.failed += error.status >= 500
+        request.inbox.fail(error)
+
+    def _abandon(self, request_id: int) -> None:
+        if request_id in self._open:
+            self._close(request_id).metrics.cancelled += 1
+            self._send(frame(Cancel(request_id)))
+
+    def _drop_reader(self, inbox: Inbox) -> None:
+        inbox.fail(TooSlow("The answer was read too slowly, so the request was stopped.", code="slow_reader"))
+        for request_id in [request_id for request_id, request in self._open.items() if request.inbox is inbox]:
+            self._abandon(request_id)
+
+    def _close(self, request_id: int) -> _Open:
+        request = self._open.pop(request_id)
+        request.metrics.queued -= not request.started
+        return request
+
+    def _send(self, data: bytes | bytearray) -> None:
+        if self._link and not self._link.is_closing():  # if it is, `disconnect` is about to be called
+            self._link.write(data)
+            self._unanswered = True
+
+
+def _input_tokens(request: Request) -> int:
+    match request:
+        case Generate():
+            return len(request.source or request.prompt)
+        case Inspect():
+            return len(request.source or request.tokens)
+        case _:
+            return len(request.ids)

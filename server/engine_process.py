@@ -1,38 +1,100 @@
-"""The engine process: take in what has arrived, run a step, report it. It ends when the link closes."""
+"""The engine process: take in what has arrived, run a step, report it.
 
-import select
+Any exception that the engine does not handle ends the process, and the HTTP process starts another.
+"""
+
+import gc
+import os
+import signal
 import socket
 import sys
+import threading
+import time
+import traceback
+from contextlib import suppress
+from typing import TYPE_CHECKING
 
-from ..model.engine.engine import Engine
-from .engine_loading import load_engine
-from .link import Command, FrameReader, Report, Start, frame
+from ..weights.errors import CheckpointError
+from .errors import StartupError
+from .link import CannotStart, Command, FrameReader, Report, Start, frame
+
+if TYPE_CHECKING:
+    from ..model.engine.engine import Engine
 
 _READ_SIZE = 1 << 18
+_LOAD_INTERVAL = 0.1  # seconds; the load doubles as a sign of life while steps yield no events
+_LESS_MEMORY = "Serve fewer or smaller models, or lower --kv-memory or --max-batch-tokens."
 
 
 def main(link: socket.socket) -> None:
+    from .engine_loading import load_engine  # sets up the environment, and then imports torch
+
     reader: FrameReader[Start] = FrameReader(Start)
-    while not (starts := reader.feed(link.recv(_READ_SIZE))):
+    while not (starts := reader.feed(_read(link))):
         pass
-    engine, ready = load_engine(starts[0])
+    try:
+        engine, ready = load_engine(starts[0])
+    except Exception as error:
+        link.sendall(frame(explain(error)))
+        return
+    gc.freeze()  # a full collection would walk all of torch in the middle of a step
     link.sendall(frame(ready))
     serve(engine, link)
 
 
-def serve(engine: Engine, link: socket.socket) -> None:
+def explain(error: Exception) -> CannotStart:
+    """Why the models could not be loaded. Only a fault of ours prints a traceback."""
+    if isinstance(error, CheckpointError | StartupError):
+        return CannotStart(str(error), isinstance(error, CheckpointError))
+    if type(error) is MemoryError and error.args and "KV" in str(error):
+        return CannotStart(f"{str(error).rstrip('.')}, so give a larger --kv-memory or serve fewer models.")
+    # torch's CPU allocator raises a plain RuntimeError.
+    if isinstance(error, MemoryError) or any(words in str(error) for words in ("out of memory", "allocate memory")):
+        return CannotStart(f"There is too little memory to load the models. {_LESS_MEMORY}")
+    traceback.print_exception(error)
+    return CannotStart(f"The engine failed while it was loading, with the {type(error).__name__} above.")
+
+
+def serve(engine: "Engine", link: socket.socket) -> None:
     reader: FrameReader[Command] = FrameReader(Command)
+    busy, loads_due = False, 0.0
     while True:
-        timeout = 0 if engine.busy else None
-        while select.select([link], [], [], timeout)[0]:
-            if not (data := link.recv(_READ_SIZE)):
-                return
-            for command in reader.feed(data):
-                engine.submit(command)
-            timeout = 0
+        for command in reader.feed(_read_waiting(link) if busy else _read(link)):
+            engine.submit(command)
+        began = time.monotonic()
         events = engine.step()
-        link.sendall(frame(Report(events, {name: model.load for name, model in engine.models.items()})))
+        ended, busy, loads = time.monotonic(), engine.busy, None
+        if ended >= loads_due or not busy:
+            loads = {name: model.load for name, model in engine.models.items()}
+            loads_due = ended + _LOAD_INTERVAL
+        if events or loads:
+            link.sendall(frame(Report(events, ended - began, loads)))
+
+
+def _read(link: socket.socket, flags: int = 0) -> bytes:
+    if data := link.recv(_READ_SIZE, flags):
+        return data
+    raise ConnectionResetError
+
+
+def _read_waiting(link: socket.socket) -> bytes:
+    pieces = []
+    with suppress(BlockingIOError):
+        while True:
+            pieces.append(_read(link, socket.MSG_DONTWAIT))
+    return b"".join(pieces)
+
+
+def _end_with_parent() -> None:
+    """Even in the middle of loading, or of a long step."""
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(0)
 
 
 if __name__ == "__main__":
-    main(socket.socket(fileno=int(sys.argv[1])))
+    # A terminal or a service manager signals both processes, and the other one needs us while it drains.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    with suppress(ConnectionError):
+        main(socket.socket(fileno=int(sys.argv[1])))

@@ -36,13 +36,15 @@ class Ready(msgspec.Struct, tag=True):
 
 class CannotStart(msgspec.Struct, tag=True):
     message: str
+    bad_checkpoint: bool = False
 
 
-class Report(msgspec.Struct, tag=True, array_like=False):
+class Report(msgspec.Struct, tag=True):
     """One step's events, for all requests."""
 
     events: list[Event]
-    loads: dict[str, Load]
+    seconds: float  # that the step took
+    loads: dict[str, Load] | None  # sent now and then, and whenever the engine runs out of work
 
 
 Command = Request | Cancel

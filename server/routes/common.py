@@ -6,6 +6,7 @@ import msgspec
 from fastapi import Request, Response
 from pydantic import BaseModel, model_validator
 
+from ..errors import ApiError
 from ..service.service import Service
 
 
@@ -31,3 +32,7 @@ def cache_salt_of(request: Request) -> bytes:
 
 def json_response(content: Any, status: int = 200) -> Response:
     return Response(msgspec.json.encode(content), status, media_type="application/json")
+
+
+def error_response(error: ApiError) -> Response:
+    return Response(msgspec.json.encode(error.body()), error.status, error.headers, "application/json")

@@ -1,6 +1,6 @@
 """The served models, and which of them answers a request."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
@@ -54,6 +54,10 @@ class ServedModel:
 class Catalog:
     def __init__(self, models: list[ServedModel]) -> None:
         self.models = {model.name: model for model in models}
+
+    def resize(self, limits: dict[str, Limits]) -> None:
+        """An engine that starts again may find less free memory than the first did."""
+        self.models = {name: replace(model, limits=limits[name]) for name, model in self.models.items()}
 
     def find(self, name: str | None, task: Task) -> ServedModel:
         if name and name not in self.models:

@@ -1,0 +1,42 @@
+"""The server's log: a line for each request and for each fault, on stderr, with nothing from a request's body."""
+
+import json
+import logging
+import time
+import traceback
+
+from .settings import Settings
+
+_log = logging.getLogger("tercet.requests")
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        when = f"{time.strftime('%Y-%m-%dT%H:%M:%S', time.gmtime(record.created))}.{int(record.msecs):03}Z"
+        fields = record.args if isinstance(record.args, dict) else {"message": super().format(record)}
+        return json.dumps({"time": when, "level": record.levelname.lower(), **fields})
+
+
+def configure_logs(settings: Settings) -> None:
+    handler = logging.StreamHandler()
+    text = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
+    handler.setFormatter(JsonFormatter() if settings.log_format == "json" else text)
+    for name, level in (("tercet", settings.log_level.upper()), ("uvicorn", "WARNING")):
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [handler], False
+        logger.setLevel(level)
+
+
+def log_request(request_id: str, client: str, method: str, path: str, status: int, seconds: float) -> None:
+    if _log.isEnabledFor(logging.INFO):
+        path = path[:200].encode("unicode_escape").decode()  # it cannot forge a line or colour a terminal
+        fields = {"id": request_id, "client": client, "method": method, "path": path, "status": status}
+        line = "%(id)s %(client)s %(method)s %(path)s %(status)d %(ms).1f ms"
+        _log.info(line, fields | {"ms": round(seconds * 1000, 1)})
+
+
+def log_fault(request_id: str, error: Exception) -> None:
+    """An exception's message may quote a prompt, so only the debug level shows it."""
+    frames = "".join(traceback.format_tb(error.__traceback__)).rstrip()
+    detail = f": {error}" if _log.isEnabledFor(logging.DEBUG) else ""
+    _log.error("%s failed with %s%s\n%s", request_id, type(error).__name__, detail, frames)
