@@ -9,10 +9,11 @@ import torch
 from ..transformer import Transformer
 from .embedder import Embedder
 from .generator import Generator
+from .inspection import inspect
 from .jobs import Jobs
 from .lane import Lane
 from .limits import Limits
-from .messages import Cancel, Embed, Encode, Event, Generate, Load, Request, Rules, Sampling
+from .messages import Cancel, Embed, Encode, Event, Generate, Inspect, Load, Request, Rules, Sampling
 from .runner import Runner
 from .sequence import Grammar
 from .states import hidden_states
@@ -43,6 +44,8 @@ class ModelLanes:
                 self.embedder.submit(request)
             case Encode():
                 self.jobs.submit(request.id, hidden_states(self.model, request, self.limits.max_batch_tokens))
+            case Inspect():
+                self.jobs.submit(request.id, inspect(self.model, request))
 
     @torch.inference_mode()
     def warm_up(self) -> None:

@@ -10,6 +10,9 @@ from msgspec import Struct
 
 from ..config import Pooling
 
+AttentionKind = Literal["encoder", "decoder", "cross"]
+Reduction = Literal["none", "mean", "max", "rollout"]
+
 
 class Value(Struct, frozen=True, array_like=True):
     pass
@@ -84,6 +87,33 @@ class Encode(Message, frozen=True):
     layers: list[int]  # 0 is the embeddings
 
 
+class Heads(Value, frozen=True):
+    """These heads of each of these layers."""
+
+    kind: AttentionKind
+    layers: list[int]
+    heads: list[int]
+
+
+class Inspect(Message, frozen=True):
+    """Answered by `Arrays` with `logprobs`: [targets], and for each kind of map what was asked for.
+
+    That is `KIND.weights` and `KIND.keys`: [layers, heads, queries, keys], and `KIND.stats.NAME`: [layers, heads].
+    """
+
+    model: str
+    source: list[int] = []  # what the encoder reads
+    tokens: list[int] = []  # what the decoder reads
+    targets: list[int] = []  # the token to score after each of `tokens`; it may end sooner
+    maps: list[Heads] = []  # at most one for each kind
+    masked: list[Heads] = []
+    weights: bool = True
+    stats: bool = False
+    reduce: Reduction = "none"
+    top_k: int | None = None
+    resolution: int | None = None  # pool each map into at most this many rows and columns
+
+
 class Cancel(Message, frozen=True):
     """Stop a request, or one choice of it. Events already on their way may still arrive."""
 
@@ -139,7 +169,7 @@ class Load(Value, frozen=True):
     accepted: int = 0
 
 
-Request = Generate | Embed | Encode
+Request = Generate | Embed | Encode | Inspect
 Event = Started | PromptLogprobs | Tokens | Arrays | Failed
 
 NOT_FINITE = "The model's output was not finite, or the request's settings left no token to pick."
