@@ -1,49 +1,17 @@
 """All that a checkpoint says of itself without its weights. Reading it does not import torch."""
 
-import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel
 
-from ..model.config import ModelConfig
-from .families import FAMILIES, Family
-
-
-class GenerationDefaults(BaseModel):
-    """generation_config.json. None is unset, and lengths without `new` count the prompt or the start token."""
-
-    eos_token_id: list[int] = []
-    max_length: int | None = None
-    max_new_tokens: int | None = None
-    min_length: int | None = None
-    min_new_tokens: int | None = None
-    do_sample: bool | None = None
-    temperature: float | None = None
-    top_k: int | None = None
-    top_p: float | None = None
-    min_p: float | None = None
-    repetition_penalty: float | None = None
-    no_repeat_ngram_size: int | None = None
-    num_beams: int | None = None
-    length_penalty: float | None = None
-    early_stopping: bool | Literal["never"] | None = None
-    forced_bos_token_id: int | None = None
-    forced_eos_token_id: int | None = None
-    suppress_tokens: list[int] = []  # with the one-token entries of `bad_words_ids`
-    begin_suppress_tokens: list[int] = []
-
-
-@dataclass(frozen=True)
-class SentenceSettings:
-    """How sentence-transformers prepares a text for this checkpoint."""
-
-    max_length: int | None = None
-    lower_case: bool = False
-    prompts: dict[str, str] = field(default_factory=dict)
-    default_prompt_name: str | None = None
-    pools_prompt: bool = True
+from ..model.config import Dense, ModelConfig
+from .errors import CheckpointError
+from .families import Family, parse_family
+from .generation import GenerationDefaults, parse_generation
+from .sentence_modules import SentenceSettings, TorchClass, read_sentence_modules
+from .settings_files import parse, read_json
 
 
 @dataclass(frozen=True)
@@ -61,17 +29,63 @@ class Checkpoint:
     generation: GenerationDefaults
     sentences: SentenceSettings
     classifier: ClassifierSettings | None
+    module_weights: dict[str, tuple[Path, str]] = field(default_factory=dict)  # those in folders of their own
+
+
+class _Scoring(BaseModel):
+    activation_fn: Annotated[Literal["Identity", "Sigmoid"], TorchClass]
 
 
 def read_checkpoint(folder: Path) -> Checkpoint:
-    settings = read_json(folder / "config.json")
-    family = FAMILIES[settings["model_type"]].model_validate(settings)
-    generation = read_json(folder / "generation_config.json") or settings
-    eos = generation.get("eos_token_id")
-    generation["eos_token_id"] = [eos] if isinstance(eos, int) else eos or []
-    sentences = SentenceSettings(read_json(folder / "sentence_bert_config.json").get("max_seq_length"))
-    return Checkpoint(folder, family, family.describe(), GenerationDefaults.model_validate(generation), sentences, None)
+    modules = read_sentence_modules(folder)
+    path = modules.transformer_folder / "config.json"
+    if not path.is_file():
+        raise CheckpointError(f"{folder} has no config.json. Name a model in the format that transformers saves.")
+    settings = read_json(path)
+    family = parse_family(settings, path, embeds=modules.readout is not None)
+    config = replace(family.describe(), embedder=modules.readout)
+    generation = GenerationDefaults()
+    if config.head:
+        config, generation = _with_generation(config, settings | family.model_dump(), path)
+    _check_shape(config, path)
+    classifier = config.classifier and _classifier(family, modules.score_activation, settings, path)
+    return Checkpoint(path.parent, family, config, generation, modules.settings, classifier, modules.weights)
 
 
-def read_json(path: Path) -> Any:
-    return json.loads(path.read_bytes()) if path.is_file() else {}
+def _with_generation(config: ModelConfig, model: dict[str, Any], path: Path) -> tuple[ModelConfig, GenerationDefaults]:
+    """Older checkpoints keep their generation settings in config.json."""
+    settings = model
+    if (own_file := path.with_name("generation_config.json")).is_file():
+        path, settings = own_file, read_json(own_file)
+        if settings.get("eos_token_id") is None:
+            settings["eos_token_id"] = model.get("eos_token_id")
+    if config.encoder and (start := settings.get("decoder_start_token_id")) is not None:
+        config = replace(config, decoder_start_token=start)
+    return config, parse_generation(settings, path, config.vocab_size)
+
+
+def _check_shape(config: ModelConfig, path: Path) -> None:
+    if config.encoder and config.decoder and config.decoder_start_token not in range(config.vocab_size):
+        raise CheckpointError(f"{path.parent} needs a `decoder_start_token_id` below {config.vocab_size}.")
+    for stack in config.stacks.values():
+        if stack.attention.heads % stack.attention.kv_heads:
+            raise CheckpointError(f"{path} has a `num_key_value_heads` that does not divide `num_attention_heads`.")
+    if config.embedder:
+        width = config.width * len(config.embedder.pooling)
+        for step in config.embedder.steps:
+            if isinstance(step, Dense):
+                if step.inputs != width:
+                    raise CheckpointError(f"{path.parent} has a Dense module for {step.inputs} values, given {width}.")
+                width = step.outputs
+
+
+def _classifier(family: Family, activation: str | None, settings: dict[str, Any], path: Path) -> ClassifierSettings:
+    activation = (
+        activation
+        or (settings.get("sentence_transformers") or {}).get("activation_fn")
+        or settings.get("sbert_ce_default_activation_function")
+        or ("Sigmoid" if len(family.labels) == 1 else "Identity")
+    )
+    sigmoid = parse(_Scoring, {"activation_fn": activation}, path).activation_fn == "Sigmoid"
+    multi_label = settings.get("problem_type") == "multi_label_classification"
+    return ClassifierSettings(family.labels, multi_label, "sigmoid" if sigmoid else "identity")

@@ -1,14 +1,21 @@
 """Text to token ids, and token ids to bytes."""
 
-import json
 import re
-from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import tokenizers
+from .errors import CheckpointError
+from .languages import Languages
+from .languages import UnknownLanguage as UnknownLanguage
+from .sentencepiece_vocabulary import SentencePieceVocabulary, sentencepiece_files
+from .tokenizer_settings import TokenizerSettings, read_tokenizer_settings
+from .tokenizers_vocabulary import read_byte_pairs, read_tokenizer_json, read_word_pieces
+from .vocabulary import Frame, Vocabulary
 
-from .checkpoint import read_json
+# Byte-level vocabularies write a visible byte as itself, and the others as the characters from U+0100 on.
+_VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
+_BYTES = {chr(byte): bytes([byte]) for byte in _VISIBLE}
+_BYTES |= {chr(256 + rank): bytes([byte]) for rank, byte in enumerate(sorted({*range(256)} - {*_VISIBLE}))}
 
 
 class Encoded(NamedTuple):
@@ -18,24 +25,24 @@ class Encoded(NamedTuple):
     truncated: int = 0  # how many tokens were cut
 
 
-class UnknownLanguage(ValueError):
-    """The message suggests the nearest codes."""
-
-
 class Tokenizer:
     """Safe to use from several threads at once. `encode` releases the GIL."""
 
     def __init__(self, folder: Path) -> None:
-        self._core = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self._core.no_padding()
-        self._core.no_truncation()
-        settings = read_json(folder / "tokenizer_config.json")
-        self.max_length: int | None = settings.get("model_max_length")
-        self.special_tokens: dict[str, str] = {k: v for k, v in settings.items() if k.endswith("_token")}
-        self.special_ids = frozenset(i for i, t in self._core.get_added_tokens_decoder().items() if t.special)
-        self._byte_level = "ByteLevel" in json.dumps(str(self._core.decoder))
-        self.adds_leading_space = not self._byte_level  # so a text that starts from nothing should lose one
-        self.languages: tuple[str, ...] = ()
+        settings = read_tokenizer_settings(folder)
+        self._vocabulary = vocabulary = _read_vocabulary(settings)
+        self._languages = Languages(vocabulary, settings)
+        self._spelled: dict[int, bytes] = {}
+        self._added_ids = frozenset(vocabulary.added.values())
+        self._cuts_left = settings.options.get("truncation_side") == "left"
+        inputs = settings.options.get("model_input_names", ["token_type_ids"])
+        self._has_types = "token_type_ids" in inputs and settings.model.get("type_vocab_size", 0) > 1
+        self.vocab_size = vocabulary.size
+        self.max_length = settings.max_length
+        self.special_tokens = _tokens_named_by_the_model(vocabulary, settings) | settings.named
+        self.special_ids = vocabulary.special_ids | frozenset(self._languages.ids.values())
+        self.adds_leading_space = vocabulary.adds_leading_space  # so a text that starts from nothing should lose one
+        self.languages = tuple(self._languages.ids)
 
     def encode(
         self,
@@ -52,29 +59,110 @@ class Tokenizer:
 
         `as_target` tokenizes what a decoder should write: all that follows its start token.
         """
-        encodings = self._core.encode_batch(texts, add_special_tokens=special)
+        frame = self._languages.frame(source_lang, target_lang, as_target)
+        are_pairs = bool(texts) and not isinstance(texts[0], str)
+        parts: list[Any] = [text for pair in texts for text in pair] if are_pairs else texts
+        if not special:
+            frame = Frame([], [], types=(0, 1))
+        elif are_pairs:
+            frame = self._vocabulary.pair
+        if offsets:
+            both = [self._vocabulary.split_with_offsets(text, as_target) for text in parts]
+            ids, spans = [tokens for tokens, _ in both], [places for _, places in both]
+        else:
+            ids, spans = self._vocabulary.split(parts, as_target), None
+        if not (are_pairs or offsets) and (
+            max_length is None or max(map(len, ids), default=0) + frame.size <= max_length
+        ):
+            return [Encoded(frame.before + tokens + frame.after) for tokens in ids]
+        step = 2 if are_pairs else 1
         return [
-            Encoded(
-                e.ids, offsets=[None if s else o for o, s in zip(e.offsets, e.special_tokens_mask)] if offsets else None
-            )
-            for e in encodings
+            self._assemble(frame, ids[at : at + step], spans and spans[at : at + step], max_length)
+            for at in range(0, len(ids), step)
         ]
 
     def language_start(self, target_lang: str | None) -> tuple[int | None, int | None]:
         """The token the decoder must start from, and the one it must write first, to translate into that language."""
-        return None, None
+        return self._languages.start(target_lang)
 
     def token_bytes(self, token: int) -> bytes:
         """What a token adds to a text in mid-stream. Special tokens give their name; ids we lack give nothing."""
-        piece = self._core.id_to_token(token) or ""
-        if self._byte_level:
-            return b"".join(self._bytes_of.get(character) or character.encode() for character in piece)
-        if match := re.fullmatch("<0x(..)>", piece):
+        if (spelled := self._spelled.get(token)) is None:
+            if not 0 <= token < self.vocab_size:
+                return b""
+            spelled = self._spelled[token] = self._spell(token)
+        return spelled
+
+    def _spell(self, token: int) -> bytes:
+        piece, spelling = self._vocabulary.piece(token) or "", self._vocabulary.spelling
+        if not piece or token in self.special_ids or (spelling == "bytes" and token in self._added_ids):
+            return piece.encode()
+        if spelling == "bytes":
+            return b"".join([_BYTES.get(character) or character.encode() for character in piece])
+        if spelling == "words":
+            return (piece[2:] if piece.startswith("##") else f" {piece}").encode()
+        if self._vocabulary.byte_fallback and (match := re.fullmatch("<0x([0-9A-F]{2})>", piece)):
             return bytes.fromhex(match[1])
         return piece.replace("▁", " ").encode()
 
-    @cached_property
-    def _bytes_of(self) -> dict[str, bytes]:
-        visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
-        hidden = [byte for byte in range(256) if byte not in visible]
-        return {chr(b): bytes([b]) for b in visible} | {chr(256 + i): bytes([b]) for i, b in enumerate(hidden)}
+    def _assemble(
+        self, frame: Frame, texts: list[list[int]], spans: list[list[Any]] | None, max_length: int | None
+    ) -> Encoded:
+        lengths = [len(ids) for ids in texts]
+        kept = lengths if max_length is None else _share_room(lengths, max(max_length - frame.size, 0))
+        cuts = [slice(n - keep, n) if self._cuts_left else slice(keep) for n, keep in zip(lengths, kept, strict=True)]
+
+        def joined(parts: list[list[Any]], added: list[Any]) -> list[Any]:
+            """`added` has a value for each token of the frame."""
+            start, end = len(frame.before), len(frame.before) + len(frame.between)
+            second = parts[1][cuts[1]] if len(parts) == 2 else []
+            return [*added[:start], *parts[0][cuts[0]], *added[start:end], *second, *added[end:]][:max_length]
+
+        ids, types = joined(texts, [*frame.before, *frame.between, *frame.after]), None
+        if len(texts) == 2:
+            added = list(frame.types) if self._has_types and frame.types else [0] * (frame.size + 2)
+            first = added.pop(len(frame.before))
+            second = added.pop(len(frame.before) + len(frame.between))
+            types = joined([[first] * lengths[0], [second] * lengths[1]], added)
+        offsets = joined(spans, [None] * frame.size) if spans else None
+        return Encoded(ids, types, offsets, sum(lengths) + frame.size - len(ids))
+
+
+def _share_room(lengths: list[int], room: int) -> list[int]:
+    """How many tokens each text keeps. Of a pair, the longer is cut first."""
+    if len(lengths) == 1:
+        return [min(lengths[0], room)]
+    shorter = min(*lengths, room // 2)
+    longer = min(max(lengths), room - shorter)
+    return [longer, shorter] if lengths[0] > lengths[1] else [shorter, longer]
+
+
+def _read_vocabulary(settings: TokenizerSettings) -> Vocabulary:
+    folder = settings.folder
+    if (folder / "tokenizer.json").is_file():
+        read = read_tokenizer_json
+    elif sentencepiece_files(folder):
+        read = SentencePieceVocabulary
+    elif (folder / "vocab.txt").is_file():
+        read = read_word_pieces
+    elif (folder / "merges.txt").is_file():
+        read = read_byte_pairs
+    else:
+        files = "tokenizer.json, a SentencePiece model, vocab.txt, or vocab.json with merges.txt"
+        raise CheckpointError(f"{folder} has no tokenizer. Save one there: {files}.")
+    try:
+        return read(settings)
+    except CheckpointError:
+        raise
+    except Exception as error:  # the tokenizers library raises nothing more specific
+        raise CheckpointError(
+            f"The tokenizer in {folder} cannot be read: {error!r}. Download or save it again."
+        ) from error
+
+
+def _tokens_named_by_the_model(vocabulary: Vocabulary, settings: TokenizerSettings) -> dict[str, str]:
+    """For tokenizer files too old to name their special tokens."""
+    if settings.named:
+        return {}
+    ids = {name: settings.model.get(f"{name}_id") for name in ("bos_token", "eos_token", "pad_token")}
+    return {name: vocabulary.piece(token) or "" for name, token in ids.items() if token in range(vocabulary.size)}

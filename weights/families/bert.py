@@ -1,55 +1,135 @@
+"""BERT, and the encoders that differ from it in their positions and names."""
+
+from dataclasses import replace
+from typing import Literal
+
+from pydantic import Field, NonNegativeInt, PositiveInt
+
 from ...model.config import (
-    AttentionConfig,
     FeedForwardConfig,
     LayerConfig,
     LearnedPositions,
     ModelConfig,
     NormConfig,
+    RelativePositions,
     StackConfig,
 )
-from .family import ActivationName, Family
+from .family import ActivationName, Family, Table, layers, multi_head, projections
 
 
 class Bert(Family):
+    purposes = {
+        "Model": "encode",
+        "ForMaskedLM": "encode",
+        "ForPreTraining": "encode",
+        "ForSequenceClassification": "classify",
+    }
     prefixes = ("bert.",)
-    ignored = ("embeddings.position_ids", "pooler.*", "cls.*")
 
-    vocab_size: int
-    hidden_size: int
-    intermediate_size: int
-    num_hidden_layers: int
-    num_attention_heads: int
+    hidden_size: PositiveInt
+    intermediate_size: PositiveInt
+    num_hidden_layers: PositiveInt
+    num_attention_heads: PositiveInt
     hidden_act: ActivationName = "gelu"
-    max_position_embeddings: int = 512
-    type_vocab_size: int = 2
+    max_position_embeddings: PositiveInt = 512
+    type_vocab_size: NonNegativeInt = 2
     layer_norm_eps: float = 1e-12
+    position_embedding_type: Literal["absolute"] = "absolute"
+    is_decoder: Literal[False] = False
 
     def describe(self) -> ModelConfig:
-        heads = self.num_attention_heads
-        head_size = self.hidden_size // heads
-        encoder = StackConfig(
+        encoder = self.stack()
+        assert isinstance(encoder.positions, LearnedPositions)
+        length = encoder.positions.rows - encoder.positions.offset
+        classifier = self.pooled_classifier("cls", self.hidden_size, "tanh")
+        return ModelConfig(self.vocab_size, self.hidden_size, length, encoder, classifier=classifier)
+
+    def stack(self) -> StackConfig:
+        return StackConfig(
             (LayerConfig(),) * self.num_hidden_layers,
-            AttentionConfig(heads, heads, head_size, head_size**-0.5, qkv_bias=True, output_bias=True),
+            multi_head(self.hidden_size, self.num_attention_heads),
             FeedForwardConfig(self.intermediate_size, self.hidden_act, bias=True),
             NormConfig("layer", self.layer_norm_eps, "post", bias=True),
             LearnedPositions(self.max_position_embeddings),
             token_types=self.type_vocab_size,
             embedding_norm=True,
         )
-        return ModelConfig(self.vocab_size, self.hidden_size, self.max_position_embeddings, encoder)
 
-    def modules(self) -> dict[str, str]:
-        return {
+    def modules(self) -> Table:
+        block = {
+            **projections("attention", "attention.*", "self.query self.key self.value output.dense"),
+            "attention.norm": "attention.output.LayerNorm",
+            "feed_forward.up": "intermediate.dense",
+            "feed_forward.down": "output.dense",
+            "feed_forward.norm": "output.LayerNorm",
+        }
+        return layers("encoder", "encoder.layer", block) | {
             "embedding": "embeddings.word_embeddings",
             "encoder.positions": "embeddings.position_embeddings",
             "encoder.token_types": "embeddings.token_type_embeddings",
             "encoder.embedding_norm": "embeddings.LayerNorm",
-            "encoder.{}.attention.query": "encoder.layer.{}.attention.self.query",
-            "encoder.{}.attention.key": "encoder.layer.{}.attention.self.key",
-            "encoder.{}.attention.value": "encoder.layer.{}.attention.self.value",
-            "encoder.{}.attention.output": "encoder.layer.{}.attention.output.dense",
-            "encoder.{}.attention.norm": "encoder.layer.{}.attention.output.LayerNorm",
-            "encoder.{}.feed_forward.up": "encoder.layer.{}.intermediate.dense",
-            "encoder.{}.feed_forward.down": "encoder.layer.{}.output.dense",
-            "encoder.{}.feed_forward.norm": "encoder.layer.{}.output.LayerNorm",
+            "classifier.0": "pooler.dense",
+            "classifier.1": "classifier",
         }
+
+    def ignored(self) -> list[str]:
+        return ["embeddings.position_ids", "embeddings.token_type_ids", "pooler.*", "cls.*", "lm_head.*"]
+
+
+class Roberta(Bert):
+    prefixes = ("roberta.",)
+
+    pad_token_id: NonNegativeInt = 1
+
+    def stack(self) -> StackConfig:
+        positions = LearnedPositions(self.max_position_embeddings, offset=self.pad_token_id + 1)
+        return replace(super().stack(), positions=positions, uncounted_token=self.pad_token_id)
+
+    def modules(self) -> Table:
+        return super().modules() | {"classifier.0": "classifier.dense", "classifier.1": "classifier.out_proj"}
+
+
+class XLMRoberta(Roberta):
+    """Only its tokenizer differs."""
+
+
+class MPNet(Roberta):
+    prefixes = ("mpnet.",)
+
+    type_vocab_size: NonNegativeInt = 0
+    relative_attention_num_buckets: Literal[32] = 32
+
+    def stack(self) -> StackConfig:
+        return replace(super().stack(), relative_bias=RelativePositions(self.relative_attention_num_buckets, 128))
+
+    def modules(self) -> Table:
+        block = {**projections("attention", "attention.attn.*"), "attention.norm": "attention.LayerNorm"}
+        bias: Table = {"encoder.relative_bias": "encoder.relative_attention_bias"}
+        return super().modules() | layers("encoder", "encoder.layer", block) | bias
+
+
+class DistilBert(Bert):
+    prefixes = ("distilbert.",)
+
+    hidden_size: PositiveInt = Field(validation_alias="dim")
+    intermediate_size: PositiveInt = Field(validation_alias="hidden_dim")
+    num_hidden_layers: PositiveInt = Field(validation_alias="n_layers")
+    num_attention_heads: PositiveInt = Field(validation_alias="n_heads")
+    hidden_act: ActivationName = Field("gelu", validation_alias="activation")
+    type_vocab_size: NonNegativeInt = 0
+
+    def describe(self) -> ModelConfig:
+        return replace(super().describe(), classifier=self.pooled_classifier("cls", self.hidden_size, "relu"))
+
+    def modules(self) -> Table:
+        block = {
+            **projections("attention", "attention.*_lin", "q k v out"),
+            "attention.norm": "sa_layer_norm",
+            "feed_forward.up": "ffn.lin1",
+            "feed_forward.down": "ffn.lin2",
+            "feed_forward.norm": "output_layer_norm",
+        }
+        return super().modules() | layers("encoder", "transformer.layer", block) | {"classifier.0": "pre_classifier"}
+
+    def ignored(self) -> list[str]:
+        return [*super().ignored(), "vocab_*"]

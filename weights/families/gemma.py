@@ -1,0 +1,115 @@
+"""Gemma 2 and 3: Llama's block with a norm after each sublayer too, and windows in most layers."""
+
+from dataclasses import replace
+from typing import Any, Self
+
+from pydantic import AliasPath, Field, PositiveFloat, PositiveInt, model_validator
+
+from ...model.config import AttentionConfig, LayerConfig, ModelConfig, StackConfig
+from .family import ActivationName, Converted, Table
+from .llama import Llama
+from .rotary import LayerType, Rope
+
+
+class Gemma2(Llama):
+    num_attention_heads: PositiveInt = 8
+    num_key_value_heads: PositiveInt | None = 4
+    head_dim: PositiveInt | None = 256
+    hidden_act: ActivationName = Field("gelu_tanh", validation_alias="hidden_activation")
+    max_position_embeddings: PositiveInt = 8192
+    tie_word_embeddings: bool = True
+    query_pre_attn_scalar: PositiveFloat = 256
+    sliding_window: PositiveInt | None = 4096
+    sliding_window_pattern: PositiveInt = 2
+    layer_types: list[LayerType] | None = None
+    attn_logit_softcapping: PositiveFloat | None = 50.0
+    final_logit_softcapping: PositiveFloat | None = 30.0
+    use_bidirectional_attention: bool | None = None
+
+    def describe(self) -> ModelConfig:
+        config = super().describe()
+        head = config.head and replace(config.head, soft_cap=self.final_logit_softcapping)
+        return replace(config, head=head, overflows_float16=True)
+
+    def stack(self) -> StackConfig:
+        stack = super().stack()
+        return replace(stack, norm=replace(stack.norm, placement="both"), embedding_scale=self.hidden_size**0.5)
+
+    def slides(self, index: int) -> bool:
+        if self.layer_types:
+            return self.layer_types[index] == "sliding_attention"
+        return (index + 1) % self.sliding_window_pattern > 0
+
+    def window(self, index: int) -> int | None:
+        return self.sliding_window if self.slides(index) else None
+
+    def attention(self) -> AttentionConfig:
+        scale = self.query_pre_attn_scalar**-0.5
+        return replace(super().attention(), scale=scale, soft_cap=self.attn_logit_softcapping)
+
+    def block(self) -> dict[str, str | Converted]:
+        return super().block() | {
+            "attention.output_norm": "post_attention_layernorm",
+            "feed_forward.norm": "pre_feedforward_layernorm",
+            "feed_forward.output_norm": "post_feedforward_layernorm",
+        }
+
+    def modules(self) -> Table:
+        # Gains are stored less one.
+        return {
+            ours: Converted(str(theirs), lambda gain: 1 + gain.float()) if ours.endswith("norm") else theirs
+            for ours, theirs in super().modules().items()
+        }
+
+    @model_validator(mode="after")
+    def _looks_back_to_generate(self) -> Self:
+        if self.use_bidirectional_attention and (self.purpose != "encode" or type(self) is Gemma2):
+            raise ValueError("`use_bidirectional_attention` is supported only in a Gemma 3 embedding model")
+        return self
+
+
+class Gemma3(Gemma2):
+    """The language model alone, also when it is stored beside a vision tower."""
+
+    purposes = Llama.purposes | {
+        "ForConditionalGeneration": "generate",
+        "TextModel": "encode",
+        "TextForSequenceClassification": "classify",
+    }
+    prefixes = ("language_model.model.", "language_model.", "model.language_model.", "model.")
+
+    vocab_size: PositiveInt = 262208
+    max_position_embeddings: PositiveInt = 131072
+    sliding_window_pattern: PositiveInt = 6
+    rope_theta: PositiveFloat = 1e6
+    rope_local_base_freq: PositiveFloat = 1e4
+    rope_parameters: Rope | None = Field(None, validation_alias=AliasPath("rope_parameters", "full_attention"))
+    local_rope: Rope | None = Field(None, validation_alias=AliasPath("rope_parameters", "sliding_attention"))
+    attn_logit_softcapping: PositiveFloat | None = None
+    final_logit_softcapping: PositiveFloat | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _text_only(cls, settings: dict[str, Any]) -> dict[str, Any]:
+        return settings | (settings.get("text_config") or {})
+
+    def describe(self) -> ModelConfig:
+        config = super().describe()
+        return replace(config, encoder=config.decoder, decoder=None) if self.use_bidirectional_attention else config
+
+    def layer(self, index: int) -> LayerConfig:
+        if not self.slides(index):
+            return super().layer(index)
+        rotary = (self.local_rope or Rope()).describe(self.rope_local_base_freq, self.max_position_embeddings)
+        window = self.sliding_window
+        return LayerConfig(rotary, window // 2 + 1 if window and self.use_bidirectional_attention else window)
+
+    def attention(self) -> AttentionConfig:
+        return replace(super().attention(), qk_norm=True)
+
+    def modules(self) -> Table:
+        side = "encoder" if self.use_bidirectional_attention else "decoder"
+        return {ours.replace("decoder", side): theirs for ours, theirs in super().modules().items()}
+
+    def ignored(self) -> list[str]:
+        return [*super().ignored(), "vision_tower.*", "multi_modal_projector.*"]

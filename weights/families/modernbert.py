@@ -1,0 +1,85 @@
+from typing import Literal
+
+from pydantic import PositiveFloat, PositiveInt
+
+from ...model.config import Dense, FeedForwardConfig, LayerConfig, ModelConfig, NormConfig, ReadoutConfig, StackConfig
+from .family import ActivationName, Family, Table, layers, multi_head, part
+from .rotary import LayerType, Rope
+
+
+class ModernBert(Family):
+    purposes = {"Model": "encode", "ForMaskedLM": "encode", "ForSequenceClassification": "classify"}
+    prefixes = ("model.",)
+
+    hidden_size: PositiveInt
+    intermediate_size: PositiveInt
+    num_hidden_layers: PositiveInt
+    num_attention_heads: PositiveInt
+    hidden_activation: ActivationName = "gelu"
+    max_position_embeddings: PositiveInt = 8192
+    norm_eps: float = 1e-5
+    norm_bias: bool = False
+    attention_bias: bool = False
+    mlp_bias: bool = False
+    local_attention: PositiveInt = 128
+    global_attn_every_n_layers: PositiveInt = 3
+    layer_types: list[LayerType] | None = None
+    global_rope_theta: PositiveFloat = 160000.0
+    local_rope_theta: PositiveFloat | None = 10000.0
+    rope_scaling: Rope | None = None
+    rope_parameters: dict[LayerType, Rope] | None = None
+    classifier_pooling: Literal["cls", "mean"] = "cls"
+    classifier_activation: ActivationName = "gelu"
+    classifier_bias: bool = False
+
+    def describe(self) -> ModelConfig:
+        width, norm = self.hidden_size, NormConfig("layer", self.norm_eps, bias=self.norm_bias)
+        encoder = StackConfig(
+            tuple(map(self.layer, range(self.num_hidden_layers))),
+            multi_head(width, self.num_attention_heads, self.attention_bias),
+            FeedForwardConfig(self.intermediate_size, self.hidden_activation, gated=True, bias=self.mlp_bias),
+            norm,
+            embedding_norm=True,
+            first_norm=False,
+            final_norm=True,
+        )
+        steps = (
+            Dense(width, width, self.classifier_activation, self.classifier_bias),
+            norm,
+            Dense(width, len(self.labels)),
+        )
+        classifier = ReadoutConfig((self.classifier_pooling,), steps) if self.purpose == "classify" else None
+        return ModelConfig(self.vocab_size, width, self.max_position_embeddings, encoder, classifier=classifier)
+
+    def layer(self, index: int) -> LayerConfig:
+        kind: LayerType = "sliding_attention" if index % self.global_attn_every_n_layers else "full_attention"
+        kind = self.layer_types[index] if self.layer_types else kind
+        theta, window = self.global_rope_theta, None
+        if kind == "sliding_attention":
+            theta, window = self.local_rope_theta or theta, self.local_attention // 2 + 1
+        rope = self.rope_scaling or (self.rope_parameters or {}).get(kind) or Rope()
+        return LayerConfig(rope.describe(theta, self.max_position_embeddings), window)
+
+    def modules(self) -> Table:
+        block = {
+            "attention.norm": "attn_norm",
+            "attention.query": part("attn.Wqkv", 0, 3),
+            "attention.key": part("attn.Wqkv", 1, 3),
+            "attention.value": part("attn.Wqkv", 2, 3),
+            "attention.output": "attn.Wo",
+            "feed_forward.norm": "mlp_norm",
+            "feed_forward.gate": part("mlp.Wi", 0, 2),
+            "feed_forward.up": part("mlp.Wi", 1, 2),
+            "feed_forward.down": "mlp.Wo",
+        }
+        return layers("encoder", "layers", block) | {
+            "embedding": "embeddings.tok_embeddings",
+            "encoder.embedding_norm": "embeddings.norm",
+            "encoder.final_norm": "final_norm",
+            "classifier.0": "head.dense",
+            "classifier.1": "head.norm",
+            "classifier.2": "classifier",
+        }
+
+    def ignored(self) -> list[str]:
+        return ["head.*", "decoder.*"]

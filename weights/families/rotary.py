@@ -1,0 +1,69 @@
+"""Rotary positions, in each of the spellings that config.json has had."""
+
+import math
+from typing import Any, Literal, Self
+
+from pydantic import AliasChoices, BaseModel, Field, PositiveFloat, PositiveInt, model_validator
+
+from ...model.config import LinearScaling, Llama3Scaling, RotaryConfig, YarnScaling
+
+LayerType = Literal["full_attention", "sliding_attention"]
+
+_NEEDS = {"linear": ["factor"], "llama3": ["factor", "low_freq_factor", "high_freq_factor"]}
+
+
+class Rope(BaseModel, extra="forbid"):
+    """`rope_parameters`, or the older `rope_scaling`."""
+
+    rope_type: Literal["default", "linear", "llama3", "yarn"] = Field(
+        "default", validation_alias=AliasChoices("rope_type", "type")
+    )
+    rope_theta: PositiveFloat | None = None
+    partial_rotary_factor: Literal[1] = 1
+    factor: PositiveFloat | None = None
+    original_max_position_embeddings: PositiveInt | None = None
+    low_freq_factor: float = 0
+    high_freq_factor: float = 0
+    attention_factor: float | None = None
+    beta_fast: PositiveFloat | None = None
+    beta_slow: PositiveFloat | None = None
+    mscale: float | None = None
+    mscale_all_dim: float | None = None
+    truncate: bool = True
+    finetuned: bool = False  # only a note
+
+    @model_validator(mode="before")
+    @classmethod
+    def _one_spelling(cls, settings: Any) -> Any:
+        both = isinstance(settings, dict) and "rope_type" in settings
+        return {name: value for name, value in settings.items() if name != "type"} if both else settings
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> Self:
+        if absent := [name for name in _NEEDS.get(self.rope_type, []) if not getattr(self, name)]:
+            raise ValueError(f"The type {self.rope_type} needs {', '.join(absent)}")
+        return self
+
+    def describe(self, theta: float, max_positions: int) -> RotaryConfig:
+        """`theta` is for files that keep it outside this object."""
+        original = self.original_max_position_embeddings or max_positions
+        factor = self.factor or max_positions / original
+        match self.rope_type:
+            case "linear":
+                scaling = LinearScaling(factor)
+            case "llama3":
+                scaling = Llama3Scaling(factor, original, self.low_freq_factor, self.high_freq_factor)
+            case "yarn":
+                betas = self.beta_fast or 32, self.beta_slow or 1
+                scaling = YarnScaling(factor, original, self._amplitude(factor), *betas, self.truncate)
+            case "default":
+                scaling = None
+        return RotaryConfig(self.rope_theta or theta, scaling)
+
+    def _amplitude(self, factor: float) -> float:
+        growth = 0.1 * math.log(max(factor, 1))
+        if self.attention_factor is not None:
+            return self.attention_factor
+        if self.mscale and self.mscale_all_dim:
+            return (1 + growth * self.mscale) / (1 + growth * self.mscale_all_dim)
+        return 1 + growth

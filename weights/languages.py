@@ -1,0 +1,91 @@
+"""How a translation model is told which languages to read and write."""
+
+import difflib
+import re
+from typing import Literal
+
+from .tokenizer_settings import TokenizerSettings
+from .vocabulary import Frame, Vocabulary
+
+Field = Literal["source_lang", "target_lang"]
+
+# By tokenizer: what its language tokens look like, and the source language if nothing names one.
+_CODES = {
+    "m2m100": (r"__([a-z]{2,3})__", "en"),
+    "marian": (r">>(.+)<<", None),
+    "mbart": (r"([a-z]{2}_[A-Z]{2})", "en_XX"),
+    "mbart50": (r"([a-z]{2}_[A-Z]{2})", "en_XX"),
+    "nllb": (r"([a-z]{3}_[A-Z][a-z]{3})", "eng_Latn"),
+}
+# Names and ISO 639 codes of widely used languages, to suggest a model's code for a word that it does not know.
+_SYNONYMS = """
+    arabic,ar,ara,arb bengali,bn,ben bulgarian,bg,bul catalan,ca,cat chinese,zh,zho,cmn croatian,hr,hrv czech,cs,ces
+    danish,da,dan dutch,nl,nld english,en,eng estonian,et,est finnish,fi,fin french,fr,fra german,de,deu greek,el,ell
+    hebrew,he,heb hindi,hi,hin hungarian,hu,hun indonesian,id,ind italian,it,ita japanese,ja,jpn korean,ko,kor
+    latvian,lv,lav,lvs lithuanian,lt,lit malay,ms,msa,zsm norwegian,no,nor,nob persian,fa,fas,pes polish,pl,pol
+    portuguese,pt,por romanian,ro,ron russian,ru,rus serbian,sr,srp slovak,sk,slk slovenian,sl,slv spanish,es,spa
+    swahili,sw,swa,swh swedish,sv,swe tagalog,tl,tgl tamil,ta,tam telugu,te,tel thai,th,tha turkish,tr,tur
+    ukrainian,uk,ukr urdu,ur,urd vietnamese,vi,vie
+"""
+
+
+class UnknownLanguage(ValueError):
+    """The message suggests the nearest codes."""
+
+    def __init__(self, message: str, field: Field = "source_lang") -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class Languages:
+    """Holds no current language, so requests for different ones cannot meet."""
+
+    def __init__(self, vocabulary: Vocabulary, settings: TokenizerSettings) -> None:
+        self._kind, options = settings.kind, settings.options
+        pattern, source = _CODES.get(self._kind, ("(?!)", None))
+        self.ids = {
+            match[1]: token for text, token in vocabulary.added.items() if (match := re.fullmatch(pattern, text))
+        }
+        self._plain = vocabulary.single
+        self._eos = vocabulary.id_of("</s>") or 0
+        self._code_last = self._kind == "mbart" or options.get("legacy_behaviour", False)
+        self._defaults = {"source_lang": options.get("src_lang", source), "target_lang": options.get("tgt_lang")}
+        self._fixed = {field: options.get(field) for field in self._defaults}  # of a model with only one
+
+    def frame(self, source_lang: str | None, target_lang: str | None, as_target: bool) -> Frame:
+        source, target = self._id("source_lang", source_lang), self._id("target_lang", target_lang)
+        if not self.ids:
+            return self._plain
+        if as_target:
+            return Frame(_listed(self.start(target_lang)[1]), [self._eos])
+        if self._kind == "marian":
+            return Frame(_listed(target), [self._eos])
+        return Frame([], [self._eos, *_listed(source)]) if self._code_last else Frame(_listed(source), [self._eos])
+
+    def start(self, target_lang: str | None) -> tuple[int | None, int | None]:
+        target = self._id("target_lang", target_lang)
+        if self._kind == "marian":  # it reads the target language in its source
+            return None, None
+        return (target, None) if self._kind == "mbart" else (None, target)
+
+    def _id(self, field: Field, code: str | None) -> int | None:
+        ids = {} if (self._kind, field) == ("marian", "source_lang") else self.ids
+        if code is None:
+            return ids.get(self._defaults[field] or "")
+        if code in ids or (not ids and code == self._fixed[field]):
+            return ids.get(code)
+        if not ids:
+            raise UnknownLanguage(f"This model has no choice of `{field}`. Leave it out.", field)
+        nearest = _nearest(code[:40], list(ids))
+        hint = f"Did you mean {' or '.join(nearest)}?" if nearest else f"Its codes are such as {', '.join([*ids][:5])}."
+        raise UnknownLanguage(f"`{field}` is {code[:40]!r}, which is not one of this model's languages. {hint}", field)
+
+
+def _listed(token: int | None) -> list[int]:
+    return [] if token is None else [token]
+
+
+def _nearest(word: str, codes: list[str]) -> list[str]:
+    stem = re.split("[-_ ]", word.lower())[0]
+    synonyms = next((names for entry in _SYNONYMS.split() if stem in (names := entry.split(","))), [stem])
+    return [code for code in codes if code.partition("_")[0] in synonyms][:3] or difflib.get_close_matches(word, codes)
