@@ -1,6 +1,5 @@
 """Turns a conversation into a prompt."""
 
-import asyncio
 import json
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
@@ -10,6 +9,7 @@ from pydantic import BaseModel, Field
 from ...weights.chat_template import ChatTemplate, TemplateRefusal
 from ..errors import BadRequest
 from .catalog import ServedModel
+from .inputs import off_loop_if
 
 MAX_MESSAGES = 4096
 
@@ -68,14 +68,15 @@ async def chat_prompt(
         if not model.config.encoder or [message.role for message in messages] != ["user"]:
             remedy = "It takes one user message." if model.config.encoder else "Give it a plain prompt."
             raise BadRequest(f"{model.name} has no chat template. {remedy}", "messages")
-        if variables:
-            raise BadRequest(f"{model.name} has no chat template to take variables.", "chat_template_kwargs")
+        if tools or variables:
+            field = "tools" if tools else "chat_template_kwargs"
+            raise BadRequest(f"{model.name} has no chat template, so it cannot take `{field}`.", field)
         return ChatPrompt(messages[0].text, special=True)
-    if taken := sorted({"self", "messages", "tools"}.intersection(variables or ())):
+    if taken := sorted({"messages", "tools"}.intersection(variables or ())):
         raise BadRequest(f"`chat_template_kwargs` cannot set `{taken[0]}`.", "chat_template_kwargs")
     is_short = len(messages) <= _INLINE_MESSAGES and sum(len(one.text) for one in messages) < _INLINE_CHARACTERS
-    work = template, messages, tools, variables or {}
-    text = _render(*work) if is_short and not tools and not variables else await asyncio.to_thread(_render, *work)
+    is_large = not is_short or bool(tools or variables)
+    text = await off_loop_if(is_large, lambda: _render(template, messages, tools, variables or {}))
     return ChatPrompt(text, special=False)
 
 
@@ -85,13 +86,15 @@ def _render(
     tools: list[dict[str, Any]] | None,
     variables: dict[str, Any],
 ) -> str:
-    turns = [_turn(message, template.source) for message in messages]
-    if tools and "tools" not in template.source:
+    source = template.tool_source if tools else template.source
+    turns = [_turn(message, source) for message in messages]
+    if tools and "tools" not in source:
         _describe_tools(turns, tools)
+    defaults = {"add_generation_prompt": not variables.get("continue_final_message"), "tools": tools or None}
     try:
-        return template.render(turns, **{"add_generation_prompt": True, "tools": tools or None} | variables)
+        return template.render(turns, **defaults | variables)
     except TemplateRefusal as error:
-        raise BadRequest(f"The chat template refused the conversation: {error}", "messages") from None
+        raise BadRequest(str(error), "messages") from None
 
 
 def _turn(message: ChatMessage, source: str) -> dict[str, Any]:

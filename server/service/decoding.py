@@ -19,6 +19,15 @@ _NO_RULES = Rules()
 _entropy = random.SystemRandom()
 
 
+def decoder_opening(model: ServedModel, target_lang: str | None) -> tuple[int, int | None]:
+    """The token that an encoder-decoder starts from, and the one it must write first to reach that language."""
+    try:
+        start, first = model.tokenizer.language_start(target_lang)
+    except UnknownLanguage as error:
+        raise BadRequest(str(error), "target_lang") from None
+    return _first(start, model.config.decoder_start_token, 0), first
+
+
 class Decoding:
     """Checks the options once, then makes an engine request for each prompt."""
 
@@ -28,10 +37,7 @@ class Decoding:
         check_ids(model, list(options.logit_bias), "logit_bias")
         check_ids(model, options.stop_token_ids, "stop_token_ids")
         self._stop_ids = sorted({*options.stop_token_ids, *(() if options.ignore_eos else defaults.eos_token_id)})
-        try:
-            self._language_start, self._language_token = model.tokenizer.language_start(options.target_lang)
-        except UnknownLanguage as error:
-            raise BadRequest(str(error), "target_lang") from None
+        self._start_token, self._language_token = decoder_opening(model, options.target_lang)
         if grammar:
             self._check_grammar_is_free()
         self._beams = self._choose_beams()
@@ -41,7 +47,7 @@ class Decoding:
         model = self._model
         prompt, source = ids, []
         if model.config.encoder:
-            prompt, source = [_first(self._language_start, model.config.decoder_start_token, 0)], ids
+            prompt, source = [self._start_token], ids
         max_tokens = self._max_tokens(len(prompt), len(source), default_max_tokens)
         request = Generate(
             request_id,

@@ -14,7 +14,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from ...model.engine.messages import Generate, Logprobs, PromptLogprobs, Started, Tokens
+from ...model.engine.messages import Event, Generate, Logprobs, PromptLogprobs, Started, Tokens
 from ..engine_client import EngineClient, Inbox
 from ..errors import BadRequest
 from .catalog import ServedModel
@@ -33,7 +33,12 @@ class Plan:
     options: GenerationOptions
     requests: list[Generate]  # one a prompt
     continues: bool  # the answer goes on from the prompt's text
-    truncated_tokens: int
+    hidden: frozenset[int]  # tokens that add no text
+    truncated: list[int]  # how many tokens were cut from each prompt
+
+    @property
+    def truncated_tokens(self) -> int:
+        return sum(self.truncated)
 
 
 class Delta(Struct):
@@ -60,16 +65,20 @@ async def plan_generation(
     logprobs: int | None = None,
     prompt_logprobs: bool = False,
     cache_salt: bytes = b"",
+    hidden: frozenset[int] | None = None,
 ) -> Plan:
     """Tokenize and check everything, so that the engine can trust the requests.
 
     `special` adds the tokenizer's own tokens, which a rendered chat has already. Where neither the options nor the
-    checkpoint limit a decoder-only model's answer, `default_max_tokens` does, or else the context.
+    checkpoint limit a decoder-only model's answer, `default_max_tokens` does, or else the context. By default
+    the special tokens are `hidden`.
     """
     if len(prompts) > MAX_PROMPTS:
         raise BadRequest(f"`{field}` has {len(prompts)} entries, and the most is {MAX_PROMPTS}.", field)
     if len(prompts) * options.n > MAX_CHOICES:
         raise BadRequest(f"The number of prompts times `n` can be at most {MAX_CHOICES}.", "n")
+    if "" in prompts:  # added tokens would hide it
+        raise BadRequest(f"`{field}` has an empty text.", field)
     if options.source_lang and prompts and not isinstance(prompts[0], str):
         raise BadRequest("`source_lang` needs a text: token ids are used as they are.", "source_lang")
     decoding = Decoding(model, options, grammar)
@@ -85,8 +94,11 @@ async def plan_generation(
         )
         for encoded in inputs
     ]
-    truncated = sum(encoded.truncated for encoded in inputs)
-    return Plan(model, options, requests, continues and not model.config.encoder, truncated)
+    hidden = model.tokenizer.special_ids if hidden is None else hidden
+    if not hidden.issuperset(requests[0].stop_ids):
+        hidden = hidden.union(requests[0].stop_ids)
+    truncated = [encoded.truncated for encoded in inputs]
+    return Plan(model, options, requests, continues and not model.config.encoder, hidden, truncated)
 
 
 @contextmanager
@@ -109,6 +121,7 @@ class Generation:
             for number, request in enumerate(plan.requests)
         }
         self._unfinished = len(plan.requests) * plan.options.n
+        self._changed: dict[int, _Choice] = {}  # since their last delta
 
     @property
     def prompt_tokens(self) -> int:
@@ -120,25 +133,31 @@ class Generation:
 
     async def __aiter__(self) -> AsyncIterator[list[Delta]]:
         """Tokens that arrived while the reader was away merge into one delta a choice."""
-        while self._unfinished:
-            if changed := await self._receive():
-                yield [choice.delta() for choice in changed.values()]
+        while self._unfinished or self._changed:
+            while not self._changed:
+                self._record(await self._inbox.take())
+            changed, self._changed = self._changed, {}
+            yield [choice.delta() for choice in changed.values()]
+
+    async def begun(self) -> None:
+        """Wait for the first token, and leave it to be read."""
+        while not self._changed:
+            self._record(await self._inbox.take())
 
     async def whole(self) -> list[Delta]:
         """Each finished choice as one delta, in order."""
         while self._unfinished:
-            await self._receive()
+            self._record(await self._inbox.take())
         return [choice.delta() for choices in self._choices.values() for choice in choices]
 
-    async def _receive(self) -> dict[int, "_Choice"]:
-        changed = {}
-        for event in await self._inbox.take():
+    def _record(self, events: list[Event]) -> None:
+        for event in events:
             if isinstance(event, Tokens):
                 choice = self._choices[event.id][event.choice]
                 if choice.finish:  # these were on their way when a stop string ended it
                     continue
                 choice.add(event)
-                changed[choice.index] = choice
+                self._changed[choice.index] = choice
                 if choice.finish:
                     self._unfinished -= 1
                     if not event.finish:
@@ -147,7 +166,6 @@ class Generation:
                 self.cached_tokens += event.cached_tokens
             elif isinstance(event, PromptLogprobs):
                 self.prompt_logprobs[event.id] += event.logprobs
-        return changed
 
 
 class _Choice:
@@ -160,10 +178,7 @@ class _Choice:
         self._request = request
         self._logprobs: list[Logprobs] = []
         self._sent = 0  # tokens
-        hidden = plan.model.tokenizer.special_ids
-        if not hidden.issuperset(request.stop_ids):
-            hidden = hidden.union(request.stop_ids)
-        self._detokenizer = Detokenizer(plan.model.tokenizer, plan.continues, hidden)
+        self._detokenizer = Detokenizer(plan.model.tokenizer, plan.continues, plan.hidden)
         self._stops = Scanner(plan.options.stop) if plan.options.stop else None
         self._min_tokens = plan.options.min_tokens or 0
         self._scanned = ""
