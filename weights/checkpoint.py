@@ -13,6 +13,8 @@ from .generation import GenerationDefaults, parse_generation
 from .sentence_modules import SentenceSettings, TorchClass, read_sentence_modules
 from .settings_files import parse, read_json
 
+_PLACEHOLDER = ("max_length", 20)  # transformers once wrote its own default into every config.json
+
 
 @dataclass(frozen=True)
 class ClassifierSettings:
@@ -54,7 +56,7 @@ def read_checkpoint(folder: Path) -> Checkpoint:
 
 def _with_generation(config: ModelConfig, model: dict[str, Any], path: Path) -> tuple[ModelConfig, GenerationDefaults]:
     """Older checkpoints keep their generation settings in config.json."""
-    settings = model
+    settings = {name: value for name, value in model.items() if (name, value) != _PLACEHOLDER}
     if (own_file := path.with_name("generation_config.json")).is_file():
         path, settings = own_file, read_json(own_file)
         if settings.get("eos_token_id") is None:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sentencepiece import SentencePieceProcessor
 
+from .languages import language_tokens
 from .settings_files import read_json
 from .tokenizer_settings import TokenizerSettings
 from .vocabulary import Frame, Offsets, Spelling
@@ -13,21 +14,6 @@ from .vocabulary import Frame, Offsets, Spelling
 _FILES = ("source.spm", "spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
 _LLAMA_KIN = ("llama", "mistral", "gemma", "gemma2", "gemma3", "gemma3text")
 _FAIRSEQ_FIRST = ["<s>", "<pad>", "</s>", "<unk>"]
-
-# Language codes in the order of their ids. The first mBART has the first 25.
-_MBART_CODES = """
-    ar_AR cs_CZ de_DE en_XX es_XX et_EE fi_FI fr_XX gu_IN hi_IN it_IT ja_XX kk_KZ ko_KR lt_LT lv_LV my_MM ne_NP nl_XX
-    ro_RO ru_RU si_LK tr_TR vi_VN zh_CN af_ZA az_AZ bn_IN fa_IR he_IL hr_HR id_ID ka_GE km_KH mk_MK ml_IN mn_MN mr_IN
-    pl_PL ps_AF pt_XX sv_SE sw_KE ta_IN te_IN th_TH tl_XX uk_UA ur_PK xh_ZA gl_ES sl_SI
-"""
-_M2M100_CODES = {
-    "m2m100": """
-        af am ar ast az ba be bg bn br bs ca ceb cs cy da de el en es et fa ff fi fr fy ga gd gl gu ha he hi hr ht hu hy
-        id ig ilo is it ja jv ka kk km kn ko lb lg ln lo lt lv mg mk ml mn mr ms my ne nl no ns oc or pa pl ps pt ro ru
-        sd si sk sl so sq sr ss su sv sw ta th tl tn tr uk ur uz vi wo xh yi yo zh zu
-    """,
-    "wmt21": "en ha is ja cs ru zh de",
-}
 
 
 def sentencepiece_files(folder: Path) -> list[Path]:
@@ -126,7 +112,7 @@ def _number_pieces(model: SentencePieceProcessor, settings: TokenizerSettings) -
         ids = read_json(settings.folder / "vocab.json")
         if kind == "marian":
             return ids, ["</s>", "<unk>", "<pad>", *(piece for piece in ids if re.fullmatch(">>.+<<", piece))]
-        last = [f"__{code}__" for code in _M2M100_CODES[options.get("language_codes", "m2m100")].split()]
+        last = language_tokens(settings)
         return ids | {code: len(ids) + rank for rank, code in enumerate(last)}, _FAIRSEQ_FIRST + last
     control = [piece for piece, is_control in zip(pieces, model.is_control(everything), strict=True) if is_control]
     if kind in ("t5", "mt5"):
@@ -141,8 +127,7 @@ def _number_pieces(model: SentencePieceProcessor, settings: TokenizerSettings) -
         ]
         pieces = pieces[2:]
     elif kind in ("xlmroberta", "mbart", "mbart50", "nllb"):
-        codes = {"mbart": _MBART_CODES.split()[:25], "mbart50": _MBART_CODES.split(), "nllb": settings.extra}
-        first, pieces, last = _FAIRSEQ_FIRST, pieces[3:], [*codes.get(kind, []), "<mask>"]
+        first, pieces, last = _FAIRSEQ_FIRST, pieces[3:], [*language_tokens(settings), "<mask>"]
     elif kind not in _LLAMA_KIN:
         raise ValueError(f"a {kind} tokenizer needs a tokenizer.json")
     ids = {piece: index for index, piece in enumerate([*first, *pieces, *last])}

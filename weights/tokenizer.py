@@ -10,7 +10,7 @@ from .languages import UnknownLanguage as UnknownLanguage
 from .sentencepiece_vocabulary import SentencePieceVocabulary, sentencepiece_files
 from .tokenizer_settings import TokenizerSettings, read_tokenizer_settings
 from .tokenizers_vocabulary import read_byte_pairs, read_tokenizer_json, read_word_pieces
-from .vocabulary import Frame, Vocabulary
+from .vocabulary import Frame, Offsets, Vocabulary
 
 # Byte-level vocabularies write a visible byte as itself, and the others as the characters from U+0100 on.
 _VISIBLE = [*range(33, 127), *range(161, 173), *range(174, 256)]
@@ -71,6 +71,8 @@ class Tokenizer:
             ids, spans = [tokens for tokens, _ in both], [places for _, places in both]
         else:
             ids, spans = self._vocabulary.split(parts, as_target), None
+        if frame.before and self._languages.is_in_the_text:
+            self._drop_own_codes(ids, spans)
         if not (are_pairs or offsets) and (
             max_length is None or max(map(len, ids), default=0) + frame.size <= max_length
         ):
@@ -92,6 +94,14 @@ class Tokenizer:
                 return b""
             spelled = self._spelled[token] = self._spell(token)
         return spelled
+
+    def _drop_own_codes(self, texts: list[list[int]], spans: list[Offsets] | None) -> None:
+        """The request's language takes the place of one that a text begins with."""
+        for index, ids in enumerate(texts):
+            if ids and ids[0] in self._languages.ids.values():
+                del ids[0]
+                if spans:
+                    del spans[index][0]
 
     def _spell(self, token: int) -> bytes:
         piece, spelling = self._vocabulary.piece(token) or "", self._vocabulary.spelling

@@ -1,7 +1,7 @@
 """Gemma 2 and 3: Llama's block with a norm after each sublayer too, and windows in most layers."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, Self, get_args
 
 from pydantic import AliasPath, Field, PositiveFloat, PositiveInt, model_validator
 
@@ -91,7 +91,10 @@ class Gemma3(Gemma2):
     @model_validator(mode="before")
     @classmethod
     def _text_only(cls, settings: dict[str, Any]) -> dict[str, Any]:
-        return settings | (settings.get("text_config") or {})
+        settings = (settings.get("text_config") or {}) | settings
+        if set(settings.get("rope_parameters") or ()) - set(get_args(LayerType)):
+            raise ValueError("`rope_parameters` must have one entry for each type of layer")
+        return settings
 
     def describe(self) -> ModelConfig:
         config = super().describe()

@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+import torch
+import transformers as hf
+from sentence_transformers import CrossEncoder, SentenceTransformer
+
+from tercet.model.engine.messages import Generate
+from tercet.weights.checkpoint import read_checkpoint
+from tercet.weights.hub import fetch_settings, fetch_weights
+from tercet.weights.tokenizer import Tokenizer
+from tests.driver import MODEL, load_engine, run
+from tests.live_server import CHAT, EMBEDDER, GPT2, RERANKER, TRANSLATOR
+from tests.weights import compare
+
+FLAN = "google/flan-t5-small"
+SHORT = "translate English to German: The lighthouse keeper made tea."
+LONG = " ".join(
+    f"On day {day} the keeper counted {day * 7 % 23} ships, {sight}, and wrote it all down."
+    for day, sight in enumerate(["mended a lamp", "saw a storm pass", "fed the gulls", "baked rye bread"] * 12)
+)
+
+
+def full(name):
+    return pytest.param(name, marks=pytest.mark.full)
+
+
+def load(name, max_len=512):
+    folder = fetch_weights(name)
+    return folder, Tokenizer(folder), load_engine(folder, max_len=max_len, pages=96)
+
+
+def ids_of(tokenizer, texts, max_length=None):
+    return [encoded.ids for encoded in tokenizer.encode(texts, max_length=max_length)]
+
+
+@pytest.mark.parametrize("name", [CHAT, GPT2])
+def test_decoder_matches_transformers(name):
+    folder, tokenizer, engine = load(name, max_len=1024)
+    model = hf.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    for prompt in ids_of(tokenizer, [SHORT, LONG], max_length=700):
+        compare.assert_generates_alike(engine, model, prompt)
+
+
+@pytest.mark.parametrize("name", [TRANSLATOR, FLAN, full("google/flan-t5-base"), full("facebook/bart-large-cnn")])
+def test_encoder_decoder_matches_transformers(name):
+    folder, tokenizer, engine = load(name)
+    model = hf.AutoModelForSeq2SeqLM.from_pretrained(folder, dtype=torch.float32)
+    start = [read_checkpoint(folder).config.decoder_start_token]
+    short, long = ids_of(tokenizer, [SHORT, f"summarize: {LONG}"], max_length=500)
+    compare.assert_generates_alike(engine, model, start, short)
+    compare.assert_generates_alike(engine, model, start + long[:200], long)
+
+
+@pytest.mark.parametrize("name", [TRANSLATOR, FLAN])
+def test_t5_saved_again_by_transformers_gives_the_original_logits(name, tmp_path):
+    model = hf.AutoModelForSeq2SeqLM.from_pretrained(fetch_weights(name))
+    model.save_pretrained(tmp_path)
+    (source,) = ids_of(Tokenizer(fetch_settings(name)), [SHORT])
+    compare.assert_generates_alike(load_engine(tmp_path, pages=16), model, [0], source)
+    (tmp_path / "model.safetensors").unlink()
+
+
+def test_t5_bias_follows_each_sequences_own_position_when_another_joins_late():
+    folder, tokenizer, engine = load(TRANSLATOR)
+    sources = ids_of(tokenizer, [f"translate English to German: {LONG}", SHORT], max_length=200)
+    requests = [Generate(index, MODEL, [0], 150, source, logprobs=0) for index, source in enumerate(sources)]
+    model = hf.AutoModelForSeq2SeqLM.from_pretrained(folder)
+    for source, answer in zip(sources, run(engine, *requests, steps_apart=40), strict=True):
+        expected = compare.their_logprobs(model, [0, *answer.tokens[0][:-1]], source)
+        assert answer.tokens[0] == expected.argmax(axis=1).tolist()
+        ours = [score.chosen for score in answer.logprobs[0]]
+        np.testing.assert_allclose(ours, expected.max(axis=1), atol=compare.TOLERANCE)
+
+
+@pytest.mark.parametrize("name", [EMBEDDER, full("sentence-transformers/all-mpnet-base-v2")])
+def test_embedder_matches_sentence_transformers_and_cuts_where_it_does(name):
+    folder, tokenizer, engine = load(name)
+    model, limit, texts = (
+        SentenceTransformer(str(folder)),
+        read_checkpoint(folder).sentences.max_length,
+        [SHORT, LONG, ""],
+    )
+    assert limit == model.max_seq_length
+    compare.assert_same_direction(compare.our_vectors(engine, ids_of(tokenizer, texts, limit)), model.encode(texts))
+
+
+def test_reranker_gives_the_scores_of_cross_encoder():
+    folder, tokenizer, engine = load(RERANKER)
+    pairs = [("Who made tea?", SHORT), ("How many ships?", LONG), (LONG, LONG)]
+    encoded = tokenizer.encode(pairs, max_length=512)
+    types = np.concatenate([pair.types for pair in encoded]).astype(np.int32)
+    ours = compare.our_vectors(engine, [pair.ids for pair in encoded], types=types, classify=True)
+    assert read_checkpoint(folder).classifier.score_activation == "identity"
+    np.testing.assert_allclose(ours[:, 0], CrossEncoder(str(folder)).predict(pairs), atol=compare.TOLERANCE)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "name", ["google-bert/bert-base-uncased", "FacebookAI/xlm-roberta-base", "answerdotai/ModernBERT-base"]
+)
+def test_encoder_matches_transformers(name):
+    folder, tokenizer, engine = load(name)
+    model, texts = hf.AutoModel.from_pretrained(folder), ids_of(tokenizer, [SHORT, LONG], max_length=512)
+    ours = compare.our_states(engine, texts, model.config.num_hidden_layers)
+    np.testing.assert_allclose(ours, compare.their_states(model, texts), atol=compare.TOLERANCE)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "name", ["facebook/bart-large-mnli", "distilbert/distilbert-base-uncased-finetuned-sst-2-english"]
+)
+def test_classifier_matches_transformers(name):
+    folder, tokenizer, engine = load(name)
+    model = hf.AutoModelForSequenceClassification.from_pretrained(folder)
+    texts = ids_of(tokenizer, [(SHORT, "This is about tea."), (LONG, "This is about ships.")], max_length=300)
+    ours = compare.our_vectors(engine, texts, classify=True)
+    np.testing.assert_allclose(ours, compare.their_logits(model, texts), atol=compare.TOLERANCE)
+    assert read_checkpoint(folder).classifier.labels == tuple(model.config.id2label.values())
