@@ -8,8 +8,9 @@ from pydantic import ConfigDict, Field
 from ..service.floats import json_floats
 from ..service.inputs import as_inputs, off_loop_if
 from ..service.scoring import classify
+from ..service.sentences import Truncate
 from .common import Body, json_response, service_of
-from .encoder_fields import IdLists, Ids, Texts, Truncate, one_of
+from .encoder_fields import IdLists, Ids, Texts, one_of
 
 router = APIRouter()
 

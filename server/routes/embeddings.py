@@ -5,29 +5,22 @@ from typing import Literal
 import msgspec
 import numpy as np
 from fastapi import APIRouter, Request, Response
-from pydantic import ConfigDict, Field, PositiveInt
+from pydantic import ConfigDict, Field
 
-from ...model.config import Pooling
 from ..service.embedding import EmbeddingOptions, embed
 from ..service.floats import INLINE_VALUES, json_floats
 from ..service.inputs import as_inputs, off_loop_if
 from .common import Body, json_response, service_of
-from .encoder_fields import TextsOrIds, Truncate
+from .encoder_fields import TextsOrIds
 
 router = APIRouter()
 
 
-class EmbeddingBody(Body):
+class EmbeddingBody(Body, EmbeddingOptions):
     model_config = ConfigDict(json_schema_extra={"examples": [{"input": ["A cup of tea.", "Eine Tasse Tee."]}]})
 
     input: TextsOrIds
     encoding_format: Literal["float", "base64"] = Field("float", description="`base64` is little-endian float32.")
-    dimensions: PositiveInt | None = Field(None, description="Keep the first values. A unit vector stays one.")
-    pooling: Pooling | None = Field(None, description="In place of the checkpoint's pooling.")
-    normalize: bool | None = Field(None, description="Scale to unit length. The default is the checkpoint's.")
-    prompt_name: str | None = Field(None, description="One of the checkpoint's prompts, to put before each text.")
-    prompt: str | None = Field(None, description="A prompt of your own. An empty one turns off the default prompt.")
-    truncate: Truncate = None
 
 
 class Embedding(msgspec.Struct, tag="embedding", tag_field="object", gc=False):
@@ -40,10 +33,7 @@ async def embeddings(body: EmbeddingBody, request: Request) -> Response:
     """One vector for each input, with the pooling and the later modules that the checkpoint declares."""
     service = service_of(request)
     model = service.catalog.find(body.model, "embeddings")
-    options = EmbeddingOptions(
-        body.pooling, body.normalize, body.dimensions, body.prompt_name, body.prompt, body.truncate
-    )
-    result = await embed(service, model, as_inputs(body.input), options)
+    result = await embed(service, model, as_inputs(body.input), body)
 
     def reply() -> Response:
         vectors = np.ascontiguousarray(result.vectors, "<f4")

@@ -7,10 +7,11 @@ from pydantic import ConfigDict, Field, StrictInt
 
 from ..service.floats import INLINE_VALUES, json_floats
 from ..service.inputs import as_inputs, off_loop_if
+from ..service.sentences import Truncate
 from ..service.states import hidden_states
 from ..service.tokens import describe_tokens
 from .common import Body, json_response, service_of
-from .encoder_fields import TextsOrIds, Truncate
+from .encoder_fields import TextsOrIds
 
 router = APIRouter()
 

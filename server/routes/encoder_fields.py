@@ -28,6 +28,3 @@ TextsOrIds = Annotated[
     one_of("a text, a list of texts, a list of token ids or a list of such lists"),
     Field(description="A text, a list of texts, a list of token ids or a list of such lists."),
 ]
-Truncate = Annotated[
-    bool | None, Field(description="Cut an input that is too long, in place of a 400. The default is `--truncate`.")
-]

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from pydantic import BaseModel, Field, PositiveInt
 
 from ...model.config import Dense, Normalize, Pooling
 from ...model.engine.messages import Embed
 from ..errors import BadRequest
 from .catalog import ServedModel
 from .inputs import Input
-from .sentences import named_prompt, pack_sentences, truncates
+from .sentences import Truncate, named_prompt, pack_sentences, truncates
 from .service import Service
 
 _TIKTOKEN_HINT = (
@@ -19,16 +20,15 @@ _TIKTOKEN_HINT = (
 )
 
 
-@dataclass(frozen=True)
-class EmbeddingOptions:
+class EmbeddingOptions(BaseModel):
     """None leaves the choice to the checkpoint, or for `truncate` to the server."""
 
-    pooling: Pooling | None = None
-    normalize: bool | None = None
-    dimensions: int | None = None
-    prompt_name: str | None = None
-    prompt: str | None = None
-    truncate: bool | None = None
+    dimensions: PositiveInt | None = Field(None, description="Keep the first values. A unit vector stays one.")
+    pooling: Pooling | None = Field(None, description="In place of the checkpoint's pooling.")
+    normalize: bool | None = Field(None, description="Scale to unit length. The default is the checkpoint's.")
+    prompt_name: str | None = Field(None, description="One of the checkpoint's prompts, to put before each text.")
+    prompt: str | None = Field(None, description="A prompt of your own. An empty one turns off the default prompt.")
+    truncate: Truncate = None
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Embeddings:
 async def embed(service: Service, model: ServedModel, inputs: Sequence[Input], options: EmbeddingOptions) -> Embeddings:
     width = embedding_width(model, options)
     are_ids = bool(inputs) and isinstance(inputs[0], list)
-    prompt = chosen_prompt(model, options, are_ids)
+    prompt = _chosen_prompt(model, options, are_ids)
     try:
         packed = await pack_sentences(model, inputs, "input", truncates(service, options.truncate), prompt)
     except BadRequest as error:
@@ -59,7 +59,7 @@ async def embed(service: Service, model: ServedModel, inputs: Sequence[Input], o
     vectors = (await service.engine.arrays(request)).arrays["vectors"]
     if width < vectors.shape[1]:
         vectors = vectors[:, :width]
-        if _has_unit_length(model, options):
+        if _rescales_a_cut(model, options):
             vectors = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
     return Embeddings(vectors, packed.usage)
 
@@ -74,10 +74,10 @@ def embedding_width(model: ServedModel, options: EmbeddingOptions) -> int:
     widths = [model.config.width * modes, *(step.outputs for step in readout.steps if isinstance(step, Dense))]
     if options.dimensions and options.dimensions > widths[-1]:
         raise BadRequest(f"`dimensions` is {options.dimensions}, and {model.name} gives {widths[-1]}.", "dimensions")
-    return options.dimensions or widths[-1]
+    return options.dimensions or min(model.checkpoint.sentences.truncate_dim or widths[-1], widths[-1])
 
 
-def chosen_prompt(model: ServedModel, options: EmbeddingOptions, are_ids: bool = False) -> str:
+def _chosen_prompt(model: ServedModel, options: EmbeddingOptions, are_ids: bool) -> str:
     if options.prompt is not None and options.prompt_name is not None:
         raise BadRequest("Give `prompt` or `prompt_name`, not both.", "prompt")
     if are_ids and (options.prompt or options.prompt_name):
@@ -88,9 +88,11 @@ def chosen_prompt(model: ServedModel, options: EmbeddingOptions, are_ids: bool =
     return named_prompt(model, options.prompt_name) if options.prompt is None else options.prompt
 
 
-def _has_unit_length(model: ServedModel, options: EmbeddingOptions) -> bool:
-    declared = model.config.embedding_readout.steps[-1:] == (Normalize(),)
-    return declared if options.normalize is None else options.normalize
+def _rescales_a_cut(model: ServedModel, options: EmbeddingOptions) -> bool:
+    """`dimensions` keeps a unit vector one, as OpenAI's does. A checkpoint's own cut does not, as in its library."""
+    if options.normalize is not None:
+        return options.normalize
+    return bool(options.dimensions) and model.config.embedding_readout.steps[-1:] == (Normalize(),)
 
 
 async def _unpooled_tokens(model: ServedModel, prompt: str) -> int:

@@ -51,9 +51,7 @@ async def _logits(
     service: Service, model: ServedModel, inputs: Sequence[Input], field: str, truncate: bool | None
 ) -> tuple[np.ndarray, dict[str, int]]:
     packed = await pack_sentences(model, inputs, field, truncates(service, truncate), named_prompt(model, None))
-    # A tokenizer may mark a pair's second text for a model that has no embedding for the mark.
-    types = packed.types if model.config.encoder and model.config.encoder.token_types > 1 else None
-    request = Embed(service.engine.new_id(), model.name, packed.ids, packed.lengths, types, classify=True)
+    request = Embed(service.engine.new_id(), model.name, packed.ids, packed.lengths, packed.types, classify=True)
     return (await service.engine.arrays(request)).arrays["vectors"], packed.usage
 
 

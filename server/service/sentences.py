@@ -1,12 +1,18 @@
 """Prepares texts as sentence-transformers does, for every task that gives one result a text."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from ..errors import BadRequest
 from .catalog import ServedModel
 from .inputs import Input, Packed, checked_size, pack_inputs
 from .service import Service
+
+Truncate = Annotated[
+    bool | None, Field(description="Cut an input that is too long, in place of a 400. The default is `--truncate`.")
+]
 
 
 def truncates(service: Service, asked: bool | None) -> bool:
@@ -43,7 +49,10 @@ async def pack_sentences(
 
 
 def _prepared(item: Any, prompt: str, lower_case: bool) -> Input:
-    if isinstance(item, str):
-        return (prompt + item).lower() if lower_case else prompt + item
-    first, second = prompt + item[0], item[1]
-    return (first.lower(), second.lower()) if lower_case else (first, second)
+    case = _lower if lower_case else str
+    return case(prompt + item) if isinstance(item, str) else (case(prompt + item[0]), case(item[1]))
+
+
+def _lower(text: str) -> str:
+    """A tokenizer lowers each character by itself, and so writes no final sigma."""
+    return text.replace("Σ", "σ").lower()
