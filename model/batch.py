@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
 
 from torch import Tensor
 
+from .config import AttentionKind
 from .ops.operands import Scoring, Spans, Store
 
-AttentionKind = Literal["encoder", "decoder", "cross"]
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from .batch import AttentionKind, Batch, Observation
-from .config import ModelConfig, StackConfig
+from .batch import Batch, Observation
+from .config import AttentionKind, ModelConfig, StackConfig
 from .loader import Loader
 from .ops.operands import Linear, Scoring, Spans, Store
 from .ops.reference import Ops, split_heads

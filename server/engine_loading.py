@@ -1,4 +1,9 @@
-"""Builds the engine in the process that owns the device."""
+"""Builds the engine in the process that owns the device. Import this before anything that imports torch."""
+
+# ruff: noqa: E402
+from ..model.ops.host import prepare_process
+
+prepare_process()
 
 from pathlib import Path
 
@@ -9,30 +14,37 @@ from ..model.ops.selection import free_kv_memory, select_device, select_ops
 from ..model.transformer import Transformer
 from ..weights.checkpoint import read_checkpoint
 from ..weights.tensors import Tensors
+from .errors import StartupError
 from .grammar import grammar_factory
 from .link import Ready, Start
 
 
 def load_engine(start: Start) -> tuple[Engine, Ready]:
+    try:
+        device = select_device(start.device)
+    except LookupError as error:
+        raise StartupError(str(error)) from None
     checkpoints = {name: read_checkpoint(Path(folder)) for name, folder in start.folders.items()}
-    device = select_device(start.device)
-    ops = select_ops(device, start.dtype, start.int8, any(c.config.overflows_float16 for c in checkpoints.values()))
-    wanted = {
-        name: (checkpoint.config, default_limits(checkpoint.config, start.wishes, on_gpu=device.type == "cuda"))
-        for name, checkpoint in checkpoints.items()
-    }
-    models = {
-        name: Transformer(config, Tensors(checkpoints[name]), ops, limits.max_len)
-        for name, (config, limits) in wanted.items()
-    }
-    limits = share_memory(wanted, start.kv_memory or free_kv_memory(device), ops.dtype.itemsize)
+    models, wanted = {}, {}
+    for name, checkpoint in checkpoints.items():
+        config = checkpoint.config
+        ops = select_ops(device, start.dtype, start.int8, config.overflows_float16)
+        limits = default_limits(config, start.wishes, on_gpu=device.type == "cuda")
+        models[name] = Transformer(config, Tensors(checkpoint), ops, limits.max_len)
+        wanted[name] = config, limits
+
+    all_ops = [model.ops for model in models.values()]
+    value_bytes = max(ops.dtype.itemsize for ops in all_ops)
+    limits = share_memory(wanted, start.kv_memory or free_kv_memory(device), value_bytes)
     lanes = {
         name: ModelLanes(model, limits[name], grammar_factory(checkpoints[name])) for name, model in models.items()
     }
     for model in lanes.values():
         model.warm_up()
+
+    dtypes = " and ".join(sorted({str(ops.dtype).removeprefix("torch.") for ops in all_ops}))
     kv_bytes = {
-        name: limits[name].pages * PAGE * model.config.kv_values_per_token * ops.dtype.itemsize
+        name: limits[name].pages * PAGE * model.config.kv_values_per_token * model.ops.dtype.itemsize
         for name, model in models.items()
     }
-    return Engine(lanes), Ready(str(device), ops.name, str(ops.dtype).removeprefix("torch."), limits, kv_bytes)
+    return Engine(lanes), Ready(str(device), all_ops[0].name, dtypes, limits, kv_bytes)

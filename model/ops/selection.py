@@ -1,19 +1,63 @@
 """Chooses the device, the precision and the fastest back end that loads."""
 
+import logging
+import re
+from functools import cache
+
 import torch
 
+from .host import spare_memory
 from .reference import Ops
+
+_GIB = 1 << 30
 
 
 def select_device(name: str) -> torch.device:
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     if name == "auto":
-        name = "cuda:0" if torch.cuda.is_available() else "cpu"
+        name = gpus[0] if gpus else "cpu"
+    name = re.sub("^cuda$", "cuda:0", name)
+    known = ["cpu", *gpus, *["mps"] * torch.backends.mps.is_available()]
+    if name not in known:
+        raise LookupError(f"There is no device {name!r} here: set --device to auto, {' or '.join(known)}.")
+    if name in gpus:
+        torch.cuda.set_device(name)
     return torch.device(name)
 
 
 def select_ops(device: torch.device, dtype: str = "auto", int8: bool = False, overflows_float16: bool = False) -> Ops:
-    return Ops(device, torch.float32, int8)
+    """On a CPU, `dtype` is only how weights are held. Models that get the same back end share its scratch memory."""
+    has_bfloat16 = device.type != "cuda" or torch.cuda.get_device_capability(device) >= (8, 0)
+    if device.type == "cpu":
+        return _ops(device, dtype, int8)
+    if dtype == "auto":
+        dtype = "bfloat16" if has_bfloat16 else "float16"
+    if dtype == "float16" and overflows_float16:
+        dtype = "bfloat16" if has_bfloat16 else "float32"
+    return _ops(device, dtype, int8)
+
+
+@cache
+def _ops(device: torch.device, dtype_name: str, int8: bool) -> Ops:
+    dtype = None if dtype_name == "auto" else getattr(torch, dtype_name)
+    try:
+        if device.type == "cpu":
+            from .cpu.backend import CpuOps
+
+            return CpuOps(dtype, int8)
+        if dtype and device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0):
+            from .cuda.backend import CudaOps
+
+            return CudaOps(device, dtype, int8)
+    except ImportError as error:
+        logging.getLogger("tercet").warning("The fast ops cannot load (%s), so the reference ops will serve.", error)
+    return Ops(device, dtype if dtype and device.type != "cpu" else torch.float32, int8)
 
 
 def free_kv_memory(device: torch.device) -> int:
-    return 2 << 30
+    """The default KV budget, once the weights are loaded. The rest is for graphs, logits and other scratch."""
+    if device.type != "cuda":
+        return int(min(2 * _GIB, spare_memory() / 2))
+    torch.cuda.empty_cache()
+    free, _ = torch.cuda.mem_get_info(device)
+    return int(max(free - 3 * _GIB, free / 4))

@@ -52,7 +52,7 @@ def agrees(compute, ops, **settings):
     reference = Ops(torch.device("cpu"), torch.float32, ops.int8)
     wanted, got = (compute(Side(one, ops.dtype), **settings) for one in (reference, ops))
     for expected, actual in zip(wanted, got, strict=True):
-        bound = TOLERANCE[ops.dtype] * float(expected.nan_to_num().abs().max())
+        bound = TOLERANCE[ops.dtype] * np.abs(expected.numpy()).max(initial=0)
         torch.testing.assert_close(actual.float().cpu(), expected.float(), rtol=0, atol=bound, equal_nan=True)
 
 

@@ -1,0 +1,40 @@
+"""A recorded list of ops: the CPU's counterpart of a CUDA graph."""
+
+import weakref
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .team import COUNTER_WORDS, LAYOUTS
+
+
+class Program:
+    def __init__(self) -> None:
+        self._ops: list[tuple[int, np.ndarray]] = []
+        self._buffers: list[tuple[np.ndarray, weakref.ref[np.ndarray]]] = []
+
+    def add(self, layout: np.dtype, arguments: dict[str, Any]) -> None:
+        """Fields that are left out are 0."""
+        values = (arguments.get(name) for name in layout.names or ())
+        record = tuple(value.data_ptr() if isinstance(value, Tensor) else value or 0 for value in values)
+        code = next(code for code, known in enumerate(LAYOUTS) if known is layout)
+        self._ops.append((code, np.array(record, dtype=layout)))
+
+    def empty(self, *shape: int, dtype: torch.dtype) -> Tensor:
+        """Memory that lasts as long as the program. Once its tensor is dropped, a later op may get it, still warm."""
+        size = torch.Size(shape).numel() * dtype.itemsize
+        reusable = (
+            index for index, (buffer, user) in enumerate(self._buffers) if len(buffer) == size and user() is None
+        )
+        index = next(reusable, None)
+        buffer = torch.empty(size, dtype=torch.uint8).numpy() if index is None else self._buffers.pop(index)[0]
+        lease = buffer[:]  # the tensor and all its views keep this alive
+        self._buffers.append((buffer, weakref.ref(lease)))
+        return torch.from_numpy(lease).view(dtype).view(shape)
+
+    def tables(self, threads: int) -> tuple[np.ndarray, np.ndarray]:
+        """The ops as the team reads them, and room for its counters."""
+        ops = np.array([(code, record.ctypes.data) for code, record in self._ops], dtype=np.int64)
+        return ops, torch.empty((len(ops), (threads + 1) * COUNTER_WORDS), dtype=torch.int64).numpy()

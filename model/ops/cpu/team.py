@@ -1,0 +1,112 @@
+"""Runs a list of ops on all threads, with one wake-up for the whole list.
+
+An op is cut into tasks. Each thread works through its own share, which keeps its reads sequential, and then takes from
+the others'. An op is over when its tasks are done, not when every thread has come, so a thread that lost its core to
+another process holds the rest up by one task at most.
+"""
+
+import hashlib
+import logging
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+
+from ..host import kernel_cache
+from . import attention, projection, rowwise, sampling
+from .attention import ATTEND
+from .projection import PROJECT
+from .rowwise import EMBED, NORM, ROTATE, TAKE
+from .sampling import SAMPLE, TOP
+from .simd import Address, fetch_add, inlined, kernel, load_shared, record_at, sleep_microseconds, spin_hint
+
+LAYOUTS = (PROJECT, ATTEND, EMBED, NORM, ROTATE, TAKE, SAMPLE, TOP)  # an op's code is its index here
+_PROJECT, _ATTEND, _EMBED, _NORM, _ROTATE, _TAKE, _SAMPLE, _TOP = range(len(LAYOUTS))
+
+COUNTER_WORDS = 8  # each counter has a cache line to itself
+_COUNTER_BYTES = 8 * COUNTER_WORDS
+_SPINS = 4000  # about 100 microseconds; then it is better to give the core to whoever is late
+_ROWS_PER_TASK = 4
+
+
+@inlined
+def _task_count(code: int, arguments: Address, rows: int, threads: int) -> int:
+    if code == _PROJECT:
+        return projection.task_count(record_at(arguments, PROJECT), rows)
+    if code == _ATTEND:
+        return attention.task_count(record_at(arguments, ATTEND), threads)
+    return rows if code >= _SAMPLE else (rows + _ROWS_PER_TASK - 1) // _ROWS_PER_TASK
+
+
+@inlined
+def _run_task(code: int, arguments: Address, task: int, rows: int, threads: int, scratch: Address, held: int) -> int:
+    if code == _PROJECT:
+        return projection.project(record_at(arguments, PROJECT), task, rows, scratch, held)
+    if code == _ATTEND:
+        attention.attend(record_at(arguments, ATTEND), task, threads, scratch)
+    elif code == _SAMPLE:
+        sampling.sample(record_at(arguments, SAMPLE), task, scratch)
+    elif code == _TOP:
+        sampling.top(record_at(arguments, TOP), task)
+    else:
+        for row in range(task * _ROWS_PER_TASK, min((task + 1) * _ROWS_PER_TASK, rows)):
+            if code == _EMBED:
+                rowwise.embed(record_at(arguments, EMBED), row)
+            elif code == _NORM:
+                rowwise.norm(record_at(arguments, NORM), row)
+            elif code == _ROTATE:
+                rowwise.rotate_and_store(record_at(arguments, ROTATE), row)
+            else:
+                rowwise.take(record_at(arguments, TAKE), row)
+    return held
+
+
+@kernel
+def _work(
+    code: int, arguments: Address, rows: int, thread: int, threads: int, counters: Address, scratch: Address
+) -> None:
+    """One thread's part in one op. There is a counter of the tasks taken from each share, then one of those done."""
+    tasks, finished = _task_count(code, arguments, rows, threads), counters + threads * _COUNTER_BYTES
+    done, held = 0, np.int64(-1)
+    for turn in range(threads):
+        owner = (thread + turn) % threads
+        first, end, taken = owner * tasks // threads, (owner + 1) * tasks // threads, counters + owner * _COUNTER_BYTES
+        while first + load_shared(taken) < end:
+            task = first + fetch_add(taken, 1)
+            if task >= end:
+                break
+            held = _run_task(code, arguments, task, rows, threads, scratch, held)
+            done += 1
+    if done:
+        fetch_add(finished, done)
+    spins = 0
+    while load_shared(finished) < tasks:
+        spins += 1
+        if spins < _SPINS:
+            spin_hint()
+        else:
+            sleep_microseconds(20)
+
+
+def _run(program: np.ndarray, rows: int, threads: int, counters: np.ndarray, scratch: np.ndarray) -> None:
+    """`program` has a row for each op: its code, and the address of its arguments. `counters` are zeros."""
+    for thread in numba.prange(threads):
+        for op in range(len(program)):
+            tally, own = np.int64(counters[op].ctypes.data), np.int64(scratch[thread].ctypes.data)
+            _work(program[op, 0], program[op, 1], rows, np.int64(thread), threads, tally, own)
+
+
+def compile_team() -> Any:
+    """The compiled `_run`. Numba would miss a change in another file, so the cache is named after all of them."""
+    here = Path(__file__).parent
+    sources = b"".join(path.read_bytes() for path in sorted([*here.glob("*.py"), *here.parent.glob("*.py")]))
+    settings: Any = numba.config
+    settings.CACHE_DIR = str(kernel_cache() / "numba" / hashlib.sha256(sources).hexdigest()[:16])
+    settings.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # OpenMP's threads are the ones torch has too
+    run: Any = numba.njit(parallel=True, nogil=True, cache=True)(_run)
+    if not any(Path(run.stats.cache_path).glob("*.nbc")):
+        logging.getLogger("tercet").warning("Compiling the CPU kernels. Only the first start waits for this.")
+    run.compile("void(int64[:, ::1], int64, int64, int64[:, ::1], uint8[:, ::1])")
+    run.disable_compile()
+    return run

@@ -1,0 +1,122 @@
+"""The inner loop of every projection: a few rows of activations times one panel of weights, all in registers.
+
+A panel is LANES outputs wide and lies input by input, so it is read once, front to back, in the checkpoint's own
+precision. The activations lie as [inputs / GROUP, TILE_ROWS, GROUP], so that one pointer reaches every row.
+"""
+
+from collections.abc import Iterator
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+from ..quantize import GROUP
+from .simd import (
+    FLOAT,
+    FLOATS,
+    HAS_AVX512,
+    INT8,
+    INT32,
+    INT64,
+    LANES,
+    Builder,
+    Value,
+    call,
+    emit_prefetch,
+    pointer,
+    primitive,
+    spread,
+)
+
+TILE_ROWS = 12 if HAS_AVX512 else 6  # their sums take three quarters of the registers
+
+FLOAT32, BFLOAT16, FLOAT16, QUANTIZED = range(4)
+WEIGHT_BYTES = (4, 2, 2, 1)
+_STORED_AS = (FLOAT, ir.IntType(16), ir.HalfType(), INT8)
+_CACHE_LINE = 64
+
+
+def _load_weights(builder: Builder, kind: int, base: Value, index: Value, lanes: int = LANES) -> Value:
+    stored, floats, ints = (ir.VectorType(element, lanes) for element in (_STORED_AS[kind], FLOAT, INT32))
+    value = builder.load(pointer(builder, base, index, _STORED_AS[kind], stored), align=1)
+    if kind == BFLOAT16:
+        return builder.bitcast(builder.shl(builder.zext(value, ints), ints([16] * lanes)), floats)
+    if kind == FLOAT16:
+        return builder.fpext(value, floats)
+    return builder.sitofp(value, floats) if kind == QUANTIZED else value
+
+
+def _cases(builder: Builder, selector: Value, values: range) -> Iterator[int]:
+    """Yields each value while the builder is inside its branch of a switch."""
+    end = builder.append_basic_block()
+    switch = builder.switch(selector, end)
+    for value in values:
+        branch = builder.append_basic_block()
+        switch.add_case(INT64(value), branch)
+        builder.position_at_end(branch)
+        yield value
+        builder.branch(end)
+    builder.position_at_end(end)
+
+
+@primitive(types.float32, *[types.int64] * 3)
+def weight_at(builder: Builder, kind: Value, base: Value, index: Value) -> Value:
+    result = cgutils.alloca_once_value(builder, FLOAT(0))
+    for case in _cases(builder, kind, range(len(_STORED_AS))):
+        builder.store(builder.extract_element(_load_weights(builder, case, base, index, 1), INT32(0)), result)
+    return builder.load(result)
+
+
+@primitive(types.void, *[types.int64] * 9)
+def multiply_tile(builder: Builder, kind: Value, rows: Value, *operands: Value) -> None:
+    """(kind, rows, x, panel, scales, groups, out, ahead, pace): out [rows, LANES] = x @ panel.
+
+    On the way it prefetches from the address `ahead`, `pace` bytes for each input.
+    """
+    for kind_case in _cases(builder, kind, range(len(_STORED_AS))):
+        for rows_case in _cases(builder, rows, range(1, TILE_ROWS + 1)):
+            _emit_tile(builder, kind_case, rows_case, *operands)
+
+
+def _emit_tile(
+    builder: Builder,
+    kind: int,
+    rows: int,
+    x: Value,
+    panel: Value,
+    scales: Value,
+    groups: Value,
+    out: Value,
+    ahead: Value,
+    pace: Value,
+) -> None:
+    def times_plus(value: Value, factor: int, offset: Value) -> Value:
+        return builder.add(builder.mul(value, INT64(factor)), offset)
+
+    # Few rows keep several sums each, or every multiply-add would wait for the one before it.
+    chains = {1: 4, 2: 2, 3: 2}.get(rows, 1)
+    unrolled = max(chains, 2)
+    sums = [[cgutils.alloca_once_value(builder, FLOATS(None)) for _ in range(chains)] for _ in range(rows)]
+    with cgutils.for_range(builder, groups) as group:
+        scale = kind == QUANTIZED and _load_weights(builder, BFLOAT16, scales, builder.mul(group.index, INT64(LANES)))
+        with cgutils.for_range(builder, INT64(GROUP // unrolled)) as turn:
+            within = builder.mul(turn.index, INT64(unrolled))
+            first_input = times_plus(group.index, GROUP, within)
+            first_x = times_plus(group.index, GROUP * TILE_ROWS, within)
+            wanted = builder.add(ahead, builder.mul(first_input, pace))
+            for offset in range(0, unrolled * LANES * WEIGHT_BYTES[kind], _CACHE_LINE):
+                emit_prefetch(builder, builder.add(wanted, INT64(offset)))
+            for step in range(unrolled):
+                weights = _load_weights(builder, kind, panel, times_plus(first_input, LANES, INT64(step * LANES)))
+                if scale:
+                    weights = builder.fmul(weights, scale)
+                for row in range(rows):
+                    factor = builder.load(pointer(builder, x, builder.add(first_x, INT64(row * GROUP + step)), FLOAT))
+                    chain = sums[row][step % chains]
+                    terms = spread(builder, factor), weights, builder.load(chain)
+                    builder.store(call(builder, f"llvm.fmuladd.v{LANES}f32", FLOATS, *terms), chain)
+    for row, (first, *others) in enumerate(sums):
+        value = builder.load(first)
+        for chain in others:
+            value = builder.fadd(value, builder.load(chain))
+        builder.store(value, pointer(builder, out, INT64(row * LANES), FLOAT, FLOATS), align=4)
