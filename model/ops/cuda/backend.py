@@ -1,0 +1,140 @@
+"""The ops on an NVIDIA card of compute capability 8.0 or later: Triton kernels, cuBLAS and CUDA graphs."""
+
+import gc
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..operands import Draws, Embedding, Linear, Matrix, Norm, Rotation, Scoring, Spans, Store
+from ..reference import Ops, Result
+from . import attention, few_rows, int8, many_rows, sampling, tokenwise
+from .card import Card
+
+
+class KernelOps(Ops):
+    """The arithmetic. It asks nothing of CUDA itself, so it also runs in Triton's interpreter.
+
+    A kernel is compiled for a model's shapes and for one of `kernel_sizes`, never for a batch's own size or place.
+    """
+
+    name = "cuda"
+    runs_ahead = True
+
+    def __init__(self, device: torch.device, dtype: torch.dtype, int8: bool, card: Card) -> None:
+        super().__init__(device, dtype, int8)
+        self._card = card
+        self._attention = attention.Attention(card, device)
+
+    def embed(self, embedding: Embedding, ids: Tensor, cells: Tensor, positions: Tensor, types: Tensor) -> Tensor:
+        return tokenwise.embed(self._card, embedding, ids, cells, positions, types, self.dtype)
+
+    def norm(self, x: Tensor, norm: Norm, residual: Tensor | None = None) -> Tensor:
+        return tokenwise.normalize(self._card, x.contiguous(), norm, residual)
+
+    def project(
+        self,
+        x: Tensor,
+        linear: Linear,
+        norm: Norm | None = None,
+        residual: Tensor | None = None,
+        out: Tensor | None = None,
+    ) -> Tensor:
+        is_few = len(x) <= few_rows.MAX_ROWS
+        if norm and not (is_few and few_rows.fuses(norm)):
+            x, norm = self.norm(x, norm), None
+        if not is_few:
+            return many_rows.project(self._card, x.contiguous(), linear, residual, out)
+        y = x.new_empty((len(x), linear.width)) if out is None else out
+        return few_rows.project(self._card, x.contiguous(), linear, norm, residual, y)
+
+    def rotate_and_store(
+        self, qkv: Tensor, kv_heads: int, positions: Tensor, rotation: Rotation | None, store: Store | None
+    ) -> None:
+        assert qkv.is_contiguous() and (not store or store.cache.is_contiguous())
+        tokenwise.rotate_and_store(self._card, qkv, kv_heads, positions, rotation, store)
+
+    def attend(self, queries: Tensor, keys: Tensor, values: Tensor, spans: Spans, scoring: Scoring) -> Tensor:
+        return self._attention(queries, keys, values, spans, scoring)
+
+    def sample(self, logits: Tensor, draws: Draws, history: Tensor) -> Tensor:
+        return sampling.sample(self._card, logits.contiguous(), draws, history)
+
+    def buckets(self, limit: int) -> list[int]:
+        """Small batches wait for the weights, so padding them is nearly free. From 128 on it adds under a quarter."""
+        small = [1, 2, 4, 8, 16, 24, 32, 48, 64, 96]
+        large = [quarters << shift for shift in range(5, limit.bit_length()) for quarters in (4, 5, 6, 7)]
+        return [size for size in small + large if size < limit] + [limit]
+
+    def span_tiles(self, group: int) -> tuple[int, ...]:
+        return attention.span_tiles(group)
+
+    def kernel_sizes(self) -> tuple[int, ...]:
+        """Batch sizes that between them reach every kernel that a batch of any size can."""
+        return (1, 2, few_rows.MAX_ROWS + 1, *([int8.MAX_ROWS + 1] if self.int8 else []))
+
+
+class CudaOps(KernelOps):
+    """Makes `device` the calling thread's current one, which is where Triton launches."""
+
+    def __init__(self, device: torch.device, dtype: torch.dtype, int8: bool = False) -> None:
+        if device.index is not None:
+            torch.cuda.set_device(device)
+        card = torch.cuda.get_device_properties(device)
+        super().__init__(device, dtype, int8, Card(10 * card.major + card.minor, card.multi_processor_count))
+        self._capture_stream = torch.cuda.Stream()
+        self._pool = torch.cuda.graph_pool_handle()
+        self._graphs: list[torch.cuda.CUDAGraph] = []  # the pool can be used only while one of its graphs lives
+
+    def pack(self, weight: Tensor, gated: bool = False, lookup_only: bool = False) -> Matrix:
+        matrix = super().pack(weight.to(self.device).contiguous(), gated, lookup_only)  # converted on the card
+        torch.cuda.synchronize()  # kernels read weights without waiting for those before them
+        return matrix
+
+    def capture(self, run: Callable[[], Result]) -> Callable[[int], Result]:
+        # A plain run comes first: compiling, loading kernels and setting cuBLAS up on a stream cannot be recorded.
+        torch.cuda.synchronize()
+        with torch.cuda.stream(self._capture_stream):
+            run()
+        graph, was_collecting = torch.cuda.CUDAGraph(), gc.isenabled()
+        gc.disable()  # freeing another graph would end the recording
+        try:
+            with torch.cuda.graph(graph, self._pool, self._capture_stream, capture_error_mode="thread_local"):
+                result = run()
+        finally:
+            if was_collecting:
+                gc.enable()
+        self._graphs.append(graph)
+
+        def replay(rows: int) -> Result:
+            graph.replay()
+            return result
+
+        return replay
+
+    def upload(self, array: np.ndarray, out: Tensor | None = None) -> Tensor:
+        # torch keeps a pool of pinned memory, and hands a block out again only after its copies have ended.
+        pinned = torch.empty(array.shape, dtype=_torch_dtype(array.dtype), pin_memory=True)
+        pinned.numpy()[...] = array
+        return pinned.to(self.device, non_blocking=True) if out is None else out.copy_(pinned, non_blocking=True)
+
+    def download(self, *tensors: Tensor) -> Callable[[], list[np.ndarray]]:
+        pinned = [
+            torch.empty(tensor.shape, dtype=tensor.dtype, pin_memory=True).copy_(tensor, non_blocking=True)
+            for tensor in tensors
+        ]
+        copied = torch.cuda.Event()
+        copied.record()
+
+        def wait() -> list[np.ndarray]:
+            copied.synchronize()
+            return [tensor.numpy().copy() for tensor in pinned]  # the caller may keep them, and pinned memory is scarce
+
+        return wait
+
+
+@cache
+def _torch_dtype(dtype: np.dtype) -> torch.dtype:
+    return torch.from_numpy(np.empty(0, dtype)).dtype

@@ -1,0 +1,50 @@
+"""What tile sizes depend on, and how every kernel is launched.
+
+From compute capability 9.0 on, kernels overlap by programmatic dependent launch (PDL): a kernel may start while those
+before it, however many, are still running. So each one keeps to three rules around its call of `wait_for_inputs`:
+
+- Before it, read only what no kernel writes: a model's parameters, and what `upload` sent. Write nothing.
+- Every program calls it, even one with no work. The wait covers only the kernel just before, so one that ended without
+  waiting would let its successor overtake the rest.
+- Call it outside any loop: the compiler moves a pipelined loop's first loads ahead of the loop.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import triton
+import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
+
+
+@dataclass(frozen=True)
+class Card:
+    capability: int  # 90 for compute capability 9.0
+    processors: int
+
+    @property
+    def options(self) -> dict[str, bool]:
+        """What every launch passes, to the kernel and to Triton."""
+        return dict.fromkeys(("PDL", "launch_pdl"), self.capability >= 90)
+
+    def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
+        kernel[grid](*arguments, **constants, **self.options)
+
+
+@triton.jit
+def wait_for_inputs(PDL: tl.constexpr) -> None:
+    if PDL:
+        gdc_launch_dependents()
+        gdc_wait()
+
+
+# Triton's own versions of these two are made for kernels, and slow to call from Python.
+
+
+def blocks_for(length: int, block: int) -> int:
+    return -(-length // block)
+
+
+def power_of_two(length: int) -> int:
+    """The smallest that is not below `length`."""
+    return 1 << (length - 1).bit_length()

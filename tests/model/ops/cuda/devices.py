@@ -1,0 +1,20 @@
+"""The kernels run on a card, or on the CPU in a process that was started with TRITON_INTERPRET=1."""
+
+import pytest
+import torch
+from triton import knobs
+
+from tercet.model.ops.cuda.backend import CudaOps, KernelOps
+from tercet.model.ops.cuda.card import Card
+
+INTERPRETED = knobs.runtime.interpret
+
+needs_card_or_interpreter = [pytest.mark.filterwarnings("ignore::RuntimeWarning")] if INTERPRETED else [pytest.mark.gpu]
+DTYPES = [torch.float32] if INTERPRETED else [torch.float32, torch.bfloat16, torch.float16]
+
+
+def kernel_ops(dtype=torch.float32, int8=False, processors=8):
+    """The interpreter runs one program after another, so its card is small."""
+    if INTERPRETED:
+        return KernelOps(torch.device("cpu"), dtype, int8, Card(80, processors))
+    return CudaOps(torch.device("cuda:0"), dtype, int8)

@@ -1,0 +1,131 @@
+"""Runs models of real shapes through the engine on tensors that hold no data, to see which kernels a card would get."""
+
+import sys
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from types import SimpleNamespace
+from unittest.mock import patch
+
+import torch
+from triton import knobs
+from triton.backends.compiler import GPUTarget
+
+from tercet.model import config as c
+from tercet.model.engine.engine import Engine, ModelLanes
+from tercet.model.engine.limits import Limits
+from tercet.model.ops.cuda.backend import KernelOps
+from tercet.model.ops.cuda.card import Card
+from tercet.model.parameters import parameter_shapes
+from tercet.model.transformer import Transformer
+from tests.driver import MODEL
+
+PROCESSORS = {80: 108, 89: 58, 90: 132}
+SHARED_BYTES = {80: 163 * 1024, 89: 99 * 1024, 90: 227 * 1024}  # the most that one program can have
+
+_RMS, _LAYER = c.NormConfig("rms", 1e-6), c.NormConfig("layer", 1e-5, "post", bias=True)
+_ROTARY = c.RotaryConfig(1e4)
+
+
+def _decoder(vocab, width, inner, heads, kv_heads, head_size, **attention):
+    stack = c.StackConfig(
+        (c.LayerConfig(_ROTARY),),
+        c.AttentionConfig(heads, kv_heads, head_size, head_size**-0.5, **attention),
+        c.FeedForwardConfig(inner, "silu", gated=True),
+        _RMS,
+        final_norm=True,
+    )
+    return c.ModelConfig(vocab, width, 8192, decoder=stack, head=c.HeadConfig(tied=True))
+
+
+def _biased_stack(width, heads, activation="gelu", norm=_LAYER, **more):
+    attention = c.AttentionConfig(heads, heads, width // heads, 0.125, qkv_bias=True, output_bias=True)
+    inner = c.FeedForwardConfig(4 * width, activation, bias=True)
+    return c.StackConfig((c.LayerConfig(),), attention, inner, norm, c.LearnedPositions(1024), **more)
+
+
+def _gemma():
+    model = _decoder(256000, 2304, 9216, 8, 4, 256, soft_cap=50.0, qk_norm=True)
+    stack = replace(model.decoder, layers=(c.LayerConfig(_ROTARY, 4096),), norm=replace(_RMS, placement="both"))
+    return replace(model, decoder=stack, head=c.HeadConfig(tied=True, soft_cap=30.0))
+
+
+_T5 = c.StackConfig(
+    (c.LayerConfig(),),
+    c.AttentionConfig(16, 16, 64, 1.0),
+    c.FeedForwardConfig(2816, "gelu_tanh", gated=True),
+    _RMS,
+    c.RelativePositions(32, 128),
+    final_norm=True,
+)
+_BART = _biased_stack(1024, 16, embedding_norm=True)
+_GPT2 = _biased_stack(768, 12, "gelu_tanh", replace(_LAYER, placement="pre"), final_norm=True)
+_MINILM = _biased_stack(384, 12, token_types=2, embedding_norm=True)
+
+# One layer of each is enough: the others use the same kernels.
+SHAPES = {
+    "smollm2-135m": _decoder(49152, 576, 1536, 9, 3, 64),
+    "qwen3-0.6b": _decoder(151936, 1024, 3072, 16, 8, 128, qk_norm=True),
+    "llama-8b": _decoder(128256, 4096, 14336, 32, 8, 128),
+    "phi-3-mini": _decoder(32064, 3072, 8192, 32, 32, 96),
+    "gemma-2b": _gemma(),
+    "gpt2": c.ModelConfig(50257, 768, 1024, decoder=_GPT2, head=c.HeadConfig(tied=True)),
+    "flan-t5-large": c.ModelConfig(32128, 1024, None, _T5, _T5, c.HeadConfig(tied=False), decoder_start_token=0),
+    "bart-large": c.ModelConfig(50265, 1024, 1024, _BART, _BART, c.HeadConfig(True, True), decoder_start_token=2),
+    "minilm-l6": c.ModelConfig(30522, 384, 512, encoder=_MINILM),
+}
+
+
+@dataclass(frozen=True)
+class AbsentCard(Card):
+    """Takes launches as far as Triton's choice of a specialization, and keeps one launch for each."""
+
+    launches: dict = field(default_factory=dict)
+    _device: object = field(default_factory=object)
+
+    def launch(self, kernel, grid, *arguments, **constants):
+        assert min(grid) > 0 and max(grid[1:], default=0) <= 65535
+
+        options = constants | self.options
+
+        def compile_it():
+            with self._driver():
+                return kernel.warmup(*arguments, grid=grid, **options)
+
+        def note(key, **_):
+            self.launches.setdefault((kernel.__name__, key), compile_it)
+            return True  # do not compile now
+
+        with patch.object(knobs.runtime, "jit_cache_hook", note):
+            compile_it()
+
+    @contextmanager
+    def _driver(self):
+        driver = SimpleNamespace(
+            get_current_device=lambda: self._device,  # Triton keeps its kernels by device
+            get_current_stream=lambda device: 0,
+            get_current_target=lambda: GPUTarget("cuda", self.capability, 32),
+        )
+        with patch.object(sys.modules["triton.runtime.jit"], "driver", SimpleNamespace(active=driver)):
+            yield
+
+
+class DatalessOps(KernelOps):
+    def capture(self, run):
+        result = run()
+        return lambda rows: result
+
+    def upload(self, array, out=None):
+        return super().upload(array.copy(), out)
+
+    def download(self, *tensors):
+        return lambda: [torch.zeros(tensor.shape, dtype=tensor.dtype).numpy() for tensor in tensors]
+
+
+def warmed_up(shape, capability, dtype=torch.bfloat16, int8=False):
+    """The engine and its card, whose `launches` hold a function that compiles each kernel."""
+    config, card = SHAPES[shape], AbsentCard(capability, PROCESSORS[capability])
+    ops = DatalessOps(torch.device("meta"), dtype, int8, card)
+    tensors = {name: torch.empty(size, device="meta") for name, size in parameter_shapes(config).items()}
+    lanes = ModelLanes(Transformer(config, tensors, ops, 512), Limits(512, 4096, 128, max_batch_tokens=256))
+    lanes.warm_up()
+    return Engine({MODEL: lanes}), card
