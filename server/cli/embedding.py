@@ -1,0 +1,59 @@
+"""`tercet embed`"""
+
+import asyncio
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from ..errors import ApiError
+from ..service.embedding import EmbeddingOptions, embed, embedding_width
+from ..service.service import Service
+from ..settings import Settings
+from .files import Line, TextFile, written_whole
+from .progress import Tally, failed
+from .running import in_order, with_service
+
+_BATCH_LINES = 256
+_BATCHES_AT_ONCE = 4  # so that some are tokenized while others run
+
+
+def embed_file(settings: Settings, options: EmbeddingOptions, source: Path, output: Path, field: str | None) -> None:
+    texts = TextFile(source, field)
+    tally = Tally(texts)
+    with written_whole(output, source) as file:
+        with_service(settings, lambda service: _write_vectors(service, options, texts, file, tally))
+    tally.raise_if_any_failed("a row of NaN")
+
+
+async def _write_vectors(
+    service: Service, options: EmbeddingOptions, texts: TextFile, file: BinaryIO, tally: Tally
+) -> None:
+    model = service.catalog.find(None, "embeddings")
+    width = embedding_width(model, options)
+
+    async def embed_lines(lines: list[Line]) -> tuple[list[Line], np.ndarray]:
+        """A batch with a fault in it is halved until the fault is alone."""
+        if not any(line.fault for line in lines):
+            try:
+                return lines, (await embed(service, model, [line.text for line in lines], options)).vectors
+            except ApiError as error:
+                blamed = failed(lines[0], error)
+                lines = lines if len(lines) > 1 else [blamed]
+        if len(lines) == 1:
+            return lines, np.full((1, width), np.nan)
+        half = len(lines) // 2
+        first, second = await asyncio.gather(embed_lines(lines[:half]), embed_lines(lines[half:]))
+        return first[0] + second[0], np.concatenate([first[1], second[1]])
+
+    def write(batch: tuple[list[Line], np.ndarray]) -> None:
+        lines, vectors = batch
+        file.write(vectors.astype("<f4").tobytes())
+        tally.count(lines)
+
+    np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (texts.count, width)})
+    lines = iter(texts)
+    batches = iter(lambda: list(islice(lines, _BATCH_LINES)), [])
+    with tally.shown():
+        await in_order(map(embed_lines, batches), _BATCHES_AT_ONCE, write)

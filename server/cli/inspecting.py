@@ -1,0 +1,40 @@
+"""`tercet attention`"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from typer import BadParameter
+
+from ..service.attention import inspect_attention
+from ..service.attention_request import AttentionRequest
+from ..settings import Settings
+from ..viewer import viewer_page
+from .files import written_whole
+from .options import checked
+from .running import with_service
+
+
+def write_attention_page(settings: Settings, options: Mapping[str, Any], output: Path) -> None:
+    text = options["text"]
+    fields = {
+        **({"messages": [{"role": "user", "content": text}]} if options["chat"] else {"input": text}),
+        "model": None,  # the only one that is served
+        "output": options["target"],
+        "kinds": options["kinds"] and options["kinds"].replace(",", " ").split(),
+        "layers": _numbers(options["layers"], "--layers"),
+        "heads": _numbers(options["heads"], "--heads"),
+        "stats": True,
+        "format": "safetensors",  # which the page embeds
+    }
+    request = checked(AttentionRequest, {**options, **fields})
+    with written_whole(output) as file:
+        reply = with_service(settings, lambda service: inspect_attention(service, request))
+        file.write(viewer_page(reply).encode())
+
+
+def _numbers(listed: str | None, flag: str) -> list[int] | None:
+    try:
+        return None if listed is None else [int(number) for number in listed.split(",")]
+    except ValueError:
+        raise BadParameter("Give whole numbers with commas between them.", param_hint=f"'{flag}'") from None

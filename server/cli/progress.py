@@ -1,0 +1,49 @@
+"""Shows how far the work on a file is, and which of its lines failed."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
+
+from ..errors import ApiError, BadRequest
+from .failure import CommandError, in_command_terms
+from .files import Line, TextFile
+
+
+class Tally:
+    def __init__(self, texts: TextFile) -> None:
+        self._texts = texts
+        self._failed = 0
+        columns = BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), TimeRemainingColumn()
+        self._bar = Progress(*columns, console=Console(stderr=True), redirect_stdout=False, refresh_per_second=4)
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        self._task = self._bar.add_task("", total=self._texts.count)
+        with self._bar:
+            yield
+
+    def count(self, lines: list[Line]) -> None:
+        for line in lines:
+            if line.fault:
+                self._failed += 1
+                print(f"Line {line.number} of {self._texts.path}: {line.fault}", file=sys.stderr)
+        self._bar.advance(self._task, len(lines))
+
+    def raise_if_any_failed(self, placeholder: str) -> None:
+        if self._failed:
+            share = f"{self._failed:,} of {self._texts.count:,} lines failed"
+            raise CommandError(f"{share}. The output is complete, with {placeholder} in place of each.")
+
+
+def failed(line: Line, error: ApiError) -> Line:
+    """The line, marked with its fault. An error that is not this line's doing is raised, as every line would get it."""
+    if isinstance(error, BadRequest):
+        is_own = error.param in (None, "input") or error.code == "context_length_exceeded"
+    else:
+        is_own = error.status == ApiError.status
+    if not is_own:
+        raise error
+    return line._replace(fault=in_command_terms(error, ("truncate", "max_tokens")))

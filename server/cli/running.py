@@ -1,0 +1,46 @@
+"""Runs a command's work on a service of its own: the one that the routes use, without the HTTP."""
+
+import asyncio
+import signal
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
+from typing import Any, TypeVar
+
+from ..service.service import Service, open_service
+from ..settings import Settings
+from .options import checked
+
+Result = TypeVar("Result")
+
+
+def settings_for(model: str, options: Mapping[str, Any]) -> Settings:
+    return checked(Settings, {**options, "models": [model]})
+
+
+def with_service(settings: Settings, work: Callable[[Service], Awaitable[Result]]) -> Result:
+    async def run() -> Result:
+        async with open_service(settings) as service:
+            return await work(service)
+
+    # A request to end is taken as Ctrl-C, which stops the engine and removes a half-written file.
+    before = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        return asyncio.run(run())
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+async def in_order(jobs: Iterable[Coroutine[Any, Any, Result]], at_once: int, take: Callable[[Result], None]) -> None:
+    """Keep `at_once` jobs going, and hand over their results in the jobs' order. That bounds the memory too."""
+    pending: deque[asyncio.Task[Result]] = deque()
+    try:
+        for job in jobs:
+            pending.append(asyncio.create_task(job))
+            if len(pending) >= at_once:
+                take(await pending.popleft())
+        while pending:
+            take(await pending.popleft())
+    finally:
+        for task in pending:
+            task.cancel()
+        await asyncio.gather(*pending, return_exceptions=True)

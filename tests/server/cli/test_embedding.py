@@ -1,0 +1,35 @@
+import json
+import random
+import re
+from pathlib import Path
+
+import numpy as np
+from sentence_transformers import SentenceTransformer
+
+from tests.tiny import VOCAB, tiny_checkpoint
+
+
+def test_rows_follow_the_lines_and_a_failed_line_shifts_none(tercet):
+    words = random.Random(0)
+    texts = [" ".join(f"w{words.randrange(4, VOCAB)}" for _ in range(words.randint(1, 12))) for _ in range(1500)]
+    lines = [json.dumps({"text": text}) for text in texts]
+    broken = {0: "{", 255: json.dumps({"text": "w5 " * 300}), 256: json.dumps({"body": "w5"}), 1499: "null"}
+    Path("texts.jsonl").write_text("\n" + "\n".join(broken.get(row, line) for row, line in enumerate(lines)))
+
+    result = tercet("embed", tiny_checkpoint("bert"), "texts.jsonl", "--output", "out.npy")
+
+    expected = SentenceTransformer(str(tiny_checkpoint("bert")), device="cpu").encode(texts, normalize_embeddings=True)
+    expected[list(broken)] = np.nan
+    vectors = np.load("out.npy")
+    assert vectors.dtype == np.float32
+    np.testing.assert_allclose(vectors, expected, atol=5e-5)
+    assert re.findall(r"^Line (\d+) ", result.stderr, re.MULTILINE) == [str(row + 2) for row in broken]
+    assert all(part in result.stderr for part in ("The text has 30", "--truncate", "4 of 1,500", "1500/1500"))
+    assert result.exit_code == 1
+
+
+def test_an_option_that_fails_every_line_stops_the_run_with_no_output(tercet):
+    Path("texts.txt").write_text("w5\n" * 2000)
+    result = tercet("embed", tiny_checkpoint("bert"), "texts.txt", "--output", "out.npy", "--prompt-name", "poem")
+    assert (result.exit_code, result.stderr.count("--prompt-name is 'poem'")) == (1, 1)
+    assert list(Path().iterdir()) == [Path("texts.txt")]

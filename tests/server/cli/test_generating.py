@@ -1,0 +1,66 @@
+import json
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+import transformers as hf
+
+from tercet.server.cli.files import Line
+from tercet.server.cli.generating import Answer, text_row
+from tests.tiny import VOCAB, oracle, tiny_checkpoint
+
+GREEDY = ["--temperature", 0, "--max-tokens", 6]
+
+
+def greedy_words(name, prompt):
+    tokenizer = hf.AutoTokenizer.from_pretrained(tiny_checkpoint(name))
+    ids = torch.tensor([tokenizer(prompt).input_ids])
+    written = oracle(name).generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=6, do_sample=False)
+    return tokenizer.decode(written[0, 1 if name == "t5" else ids.shape[1] :], skip_special_tokens=True).split()
+
+
+def test_a_chat_model_gets_the_text_through_its_template(tercet):
+    shutil.copytree(tiny_checkpoint("llama"), "chat")
+    Path("chat/chat_template.jinja").write_text("{% for m in messages %}w7 {{ m.content }} {% endfor %}w8")
+    result = tercet("generate", "chat", "--system", "w30", *GREEDY, input="w40 w41\n")
+    assert (result.exit_code, result.stdout.split()) == (0, greedy_words("llama", "w7 w30 w7 w40 w41 w8"))
+
+
+def test_answers_follow_the_lines_and_a_failed_line_shifts_none(tercet, monkeypatch):
+    monkeypatch.setenv("TERCET_MAX_QUEUE", "5")  # which a file must never overflow
+    words = random.Random(0)
+    texts = [" ".join(f"w{words.randrange(4, VOCAB)}" for _ in range(words.randint(1, 30))) for _ in range(40)]
+    texts[17] = "w5 " * 300
+    records = [{"id": number, "prompt": text} for number, text in enumerate(texts)]
+    Path("in.jsonl").write_text("\n".join(map(json.dumps, records)))
+
+    files = ["--input", "in.jsonl", "--field", "prompt", "--output", "out.jsonl"]
+    result = tercet("generate", tiny_checkpoint("llama"), *files, *GREEDY)
+
+    rows = [json.loads(row) for row in Path("out.jsonl").read_text().splitlines()]
+    assert [row["input"] for row in rows] == records
+    assert "--truncate" in rows.pop(17)["error"]
+    assert [row["output"].split() for row in rows] == [greedy_words("llama", row["input"]["prompt"]) for row in rows]
+    assert (result.exit_code, "Line 18 of in.jsonl" in result.stderr) == (1, True)
+
+
+def test_without_an_output_file_only_the_answers_go_to_standard_output(tercet):
+    texts = ["w9 w10 w11", "w150", "w60 w61"]
+    Path("in.txt").write_text("\r\n\r\n".join(texts), encoding="utf-8-sig")
+    result = tercet("generate", tiny_checkpoint("t5"), "--input", "in.txt", *GREEDY)
+    assert [row.split() for row in result.stdout.splitlines()] == [greedy_words("t5", text) for text in texts]
+    assert result.exit_code == 0
+
+
+def test_line_breaks_in_an_answer_stay_in_its_row():
+    assert text_row(Answer(Line(1, ""), "one\r\ntwo\n\nthree\u2028four")) == rb"one\ntwo\n\nthree\nfour"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [("text --input in.txt", "not both"), ("text --output out.txt", "--input"), ("--input absent.txt", "absent.txt")],
+)
+def test_arguments_that_cannot_work_are_refused_before_a_model_is_looked_for(refusal, arguments, cause):
+    assert cause in refusal("generate", "./absent", *arguments.split())
