@@ -2,7 +2,8 @@
 
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Protocol
 
 import msgspec
@@ -10,7 +11,7 @@ from fastapi import Response
 from pydantic import BaseModel, Field
 from starlette.types import Receive, Scope, Send
 
-from ..errors import ApiError
+from ..errors import ApiError, BadRequest
 from ..service.generation import Delta, Generation, Plan, generate
 from ..service.inputs import off_loop_if
 from ..service.options import GenerationOptions
@@ -54,10 +55,11 @@ async def respond(service: Service, plan: Plan, body: GenerationBody, writer: Ch
         "created": int(time.time()),
         "model": plan.model.name,
     }
+    running = _running(service, plan, "response_format" if body.response_format else "tools")
     if body.stream:
         with_usage = bool(body.stream_options and body.stream_options.include_usage)
-        return _EventStream(service, plan, writer, envelope, with_usage)
-    with generate(service, plan) as generation:
+        return _EventStream(running, writer, envelope, with_usage)
+    with running as generation:
         deltas = await generation.whole()
 
     def reply() -> Response:
@@ -65,6 +67,16 @@ async def respond(service: Service, plan: Plan, body: GenerationBody, writer: Ch
         return json_response(envelope | {"choices": choices, "usage": _usage(generation)})
 
     return await off_loop_if(plan.requests[0].logprobs is not None, reply)
+
+
+@contextmanager
+def _running(service: Service, plan: Plan, schema_field: str) -> Iterator[Generation]:
+    """All that the engine can blame on a caller is a schema, and it does not know which field held that."""
+    with generate(service, plan) as generation:
+        try:
+            yield generation
+        except BadRequest as error:
+            raise BadRequest(error.message, schema_field, "invalid_schema") from None
 
 
 def _usage(generation: Generation) -> dict[str, Any]:
@@ -82,7 +94,11 @@ class _EventStream(Response):
     """Server-sent events with one write a step, and no task or queue between the engine's events and the socket."""
 
     def __init__(
-        self, service: Service, plan: Plan, writer: ChoiceWriter, envelope: dict[str, Any], with_usage: bool
+        self,
+        running: AbstractContextManager[Generation],
+        writer: ChoiceWriter,
+        envelope: dict[str, Any],
+        with_usage: bool,
     ) -> None:
         self.status_code, self.background = 200, None
         self.raw_headers = [
@@ -90,7 +106,7 @@ class _EventStream(Response):
             (b"cache-control", b"no-cache"),
             (b"x-accel-buffering", b"no"),  # or nginx would hold the events back
         ]
-        self._service, self._plan, self._writer = service, plan, writer
+        self._running, self._writer = running, writer
         self._envelope, self._with_usage = envelope, with_usage
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -98,8 +114,8 @@ class _EventStream(Response):
         envelope = _encode(self._envelope | ({"usage": None} if self._with_usage else {}))
         head, tail = b"data: " + envelope.removesuffix(b"}") + b',"choices":[', b"]}\n\n"
         chunks = self._writer.chunks
-        with generate(self._service, self._plan) as generation:
-            if self._plan.requests[0].grammar:  # so that a schema which the engine refuses is still a 400
+        with self._running as generation:  # a full queue raises here, while the status can still say so
+            if generation.plan.requests[0].grammar:  # so that a schema which the engine refuses is still a 400
                 await generation.begun()
             await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
             try:

@@ -119,10 +119,11 @@ class Decoding:
 
     def _choose_beams(self) -> Beams | None:
         options, defaults = self._options, self._defaults
-        obstacle = self._sampling_field() or ("stop" if options.stop else "response_format" if self._grammar else None)
+        field = self._sampling_field() or (options.stop and "stop")
+        obstacle = f"`{field}`" if field else self._grammar and "the schema"
         if obstacle and (options.num_beams or 1) > 1:
             reason = "Beam search does not sample, stop at strings or follow a schema"
-            raise BadRequest(f"{reason}: leave out `num_beams` or `{obstacle}`.", "num_beams")
+            raise BadRequest(f"{reason}: leave out `num_beams` or {obstacle}.", "num_beams")
         samples_by_default = defaults.do_sample and options.temperature is None
         width = options.num_beams or (1 if obstacle or samples_by_default else defaults.num_beams or 1)
         if width == 1:

@@ -100,7 +100,7 @@ class CallReader:
 
     def _after_call(self, piece: str) -> str:
         text, self._undecided = (self._undecided + piece).lstrip(" \n;"), ""
-        if END_CALL.startswith(text) and text != END_CALL:
+        if not text or (self._form.tagged and END_CALL.startswith(text) and text != END_CALL):
             self._undecided = text
             return ""
         self._state = self._in_text if self._form.tagged else self._before_object
