@@ -1,0 +1,1 @@
+"""Load tests. From a clone: `python -m load_tests --help`."""

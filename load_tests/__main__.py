@@ -1,0 +1,145 @@
+"""The commands. Tables go to standard output as Markdown, and progress to standard error."""
+
+import shlex
+import sys
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+import typer
+from typer import Argument, Option
+
+from tercet.weights.errors import CheckpointError
+
+from . import cpu as cpu_table
+from . import gpu as gpu_table
+from .card import find_card
+from .checkpoints import SHAPES, resolve
+from .client import HttpClient
+from .measurement import LoadTestError
+from .report import Comparison, Run, append, comparisons_table, machine, number, runs_table
+from .runs import run_on, run_on_new_server
+from .workloads import WORKLOADS
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, help="Load tests.")
+
+Result = TypeVar("Result", Run, Comparison)
+Peer = Literal["ctranslate2", "ctranslate2-int8", "transformers", "sentence-transformers"]
+Output = Annotated[Path | None, Option(dir_okay=False, help="Append each result to this file, as a line of JSON.")]
+
+_CPU_ROWS = [*cpu_table.ROWS, *cpu_table.CHECKS]
+
+
+@app.command()
+def run(
+    model: Annotated[str, Argument(help=f"A Hub id, a folder, or random weights of a shape: {', '.join(SHAPES)}.")],
+    workloads: Annotated[list[str], Argument(help=f"Any of: {', '.join(WORKLOADS)}.")],
+    serve: Annotated[str, Option(help='Options for the server that is started: "--quantize int8".')] = "",
+    url: Annotated[str | None, Option(help="Use the OpenAI-compatible server at this address, and start none.")] = None,
+    name: Annotated[str | None, Option(help="The model's name at --url, if that is not MODEL.")] = None,
+    api_key: Annotated[str | None, Option(help="The key for --url.")] = None,
+    peer: Annotated[Peer | None, Option(help="Use this library in process, and start no server.")] = None,
+    clients: Annotated[list[int] | None, Option(min=1, help="In place of the workload's. Repeat it to sweep.")] = None,
+    rate: Annotated[list[float] | None, Option(min=1e-3, help="Poisson arrivals a second. Repeat it to sweep.")] = None,
+    requests: Annotated[int | None, Option(min=1, help="In place of the workload's.")] = None,
+    output: Output = None,
+) -> None:
+    """Run named workloads on one model, and print a table."""
+    if sum(map(bool, (serve, url, peer))) > 1 or (peer and rate):
+        raise typer.BadParameter("Give one of --serve, --url and --peer at most, and --rate only for a server.")
+    chosen = []
+    for label in _chosen(workloads, WORKLOADS):
+        base = WORKLOADS[label]
+        if peer and bool(base.texts) != (peer == "sentence-transformers"):
+            raise typer.BadParameter(f"{peer} does not run the workload {label}.")
+        loads = [*map(base.with_clients, clients or []), *(replace(base, rate=each) for each in rate or [])]
+        chosen += [(label, replace(load, requests=requests or load.requests)) for load in loads or [base]]
+    card = find_card()
+    if url:
+        runs = run_on(HttpClient(url.rstrip("/").removesuffix("/v1"), name or model, api_key), model, chosen)
+    elif peer:
+        from .peers import load_peer  # imports torch
+
+        runs = run_on(load_peer(peer, resolve(model), on_gpu=bool(card)), model, chosen)
+    else:
+        runs = run_on_new_server(model, chosen, card, shlex.split(serve))
+    print(runs_table([_kept(result, output) for result in runs]), machine(card), sep="\n\n")
+
+
+@app.command()
+def cpu(
+    rows: Annotated[list[str] | None, Argument(help=f"The default is all: {', '.join(_CPU_ROWS)}.")] = None,
+    rounds: Annotated[int, Option(min=1, help="Turns that each side takes. A figure is their median.")] = 3,
+    output: Output = None,
+) -> None:
+    """The CPU table: Tercet over HTTP beside CTranslate2 and sentence-transformers in process, on real checkpoints."""
+    names = _chosen(rows, _CPU_ROWS)
+    results = chain(
+        cpu_table.beside_peers({name: row for name, row in cpu_table.ROWS.items() if name in names}, rounds),
+        *(check(rounds) for name, check in cpu_table.CHECKS.items() if name in names),
+    )
+    table = comparisons_table([_kept(result, output) for result in results])
+    print(table, machine(None, "ctranslate2", "sentence-transformers"), sep="\n\n")
+
+
+@app.command()
+def gpu(
+    shapes: Annotated[list[str] | None, Argument(help=f"The default is all: {', '.join(gpu_table.GOALS)}.")] = None,
+    output: Output = None,
+) -> None:
+    """The GPU table, on random weights: it needs no model hub, and 25 GB of disk for all the shapes."""
+    names = _chosen(shapes, gpu_table.GOALS)
+    if not (card := find_card()):
+        raise LoadTestError("No NVIDIA GPU was found. `python -m load_tests cpu` needs none.")
+    results = [(run, _kept(row, output)) for name in names for run, row in gpu_table.run_shape(name, card)]
+    tables = runs_table(run for run, _ in results if run), comparisons_table(row for _, row in results)
+    print(*tables, machine(card, "triton"), gpu_table.RECORDED, sep="\n\n")
+
+
+@app.command()
+def checkpoint(shapes: Annotated[list[str], Argument(help=f"Any of: {', '.join(SHAPES)}.")]) -> None:
+    """Write checkpoints with random weights, and print their folders. LOAD_TESTS_CACHE says where they are kept."""
+    for shape in _chosen(shapes, SHAPES):
+        print(resolve(shape))
+
+
+@app.command()
+def chart(
+    results: Annotated[Path, Argument(exists=True, dir_okay=False, help="The --output of `cpu` or `gpu`.")],
+    output: Annotated[Path, Option(dir_okay=False, help="An .svg or .png file.")],
+    title: Annotated[str, Option(help="Say here what the machine was.")] = "Tercet beside the best peer",
+) -> None:
+    """Draw a table's rows as bars."""
+    from .chart import draw_chart  # imports matplotlib
+
+    try:
+        comparisons = msgspec.json.Decoder(Comparison).decode_lines(results.read_bytes())
+    except msgspec.DecodeError as error:
+        raise LoadTestError(f"{results} is not the output of `cpu` or `gpu`: {error}") from None
+    draw_chart(comparisons, title, output)
+
+
+def _chosen(names: list[str] | None, known: Collection[str]) -> Iterable[str]:
+    if unknown := [name for name in names or [] if name not in known]:
+        raise typer.BadParameter(f"{unknown[0]} is not one of {', '.join(known)}.")
+    return names or known
+
+
+def _kept(result: Result, output: Path | None) -> Result:
+    append(output, result)
+    if isinstance(result, Run):
+        progress = f"{result.workload}, {result.load}: {number(result.measurement.throughput)} a second"
+    else:
+        progress = f"{result.work}: {number(result.ours)} {result.unit}  {result.other} {number(result.theirs)}"
+    print(progress, file=sys.stderr)
+    return result
+
+
+if __name__ == "__main__":
+    try:
+        app(prog_name="python -m load_tests")
+    except (LoadTestError, CheckpointError) as error:
+        sys.exit(str(error))

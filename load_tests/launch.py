@@ -1,0 +1,97 @@
+"""Starts `tercet serve`, and watches what it uses."""
+
+import http.client
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+
+import psutil
+
+from .card import Card
+from .measurement import LoadTestError
+
+_HOST = "127.0.0.1"
+_POLL_SECONDS = 0.05
+_SAMPLE_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    startup_seconds: float
+    processes: list[psutil.Process]
+    card: Card | None
+    card_bytes_before: int
+
+    @property
+    def resident_bytes(self) -> int:
+        return sum(process.memory_info().rss for process in self.processes)
+
+    @property
+    def card_bytes(self) -> int:
+        return self.card.used_bytes - self.card_bytes_before if self.card else 0
+
+    @property
+    def cpu_seconds(self) -> float:
+        return sum(times.user + times.system for times in (process.cpu_times() for process in self.processes))
+
+
+@dataclass
+class Peak:
+    resident_bytes: int = 0
+    card_bytes: int = 0
+
+
+@contextmanager
+def launch(*arguments: str, card: Card | None = None) -> Iterator[Server]:
+    """The arguments are those of `tercet serve`."""
+    with socket.socket() as probe:
+        probe.bind((_HOST, 0))
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "tercet.server", "serve", *arguments, "--host", _HOST, "--port", str(port)]
+    card_bytes, began = card.used_bytes if card else 0, time.monotonic()
+    with tempfile.TemporaryFile() as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
+        try:
+            while not _is_ready(port):
+                if process.poll() is not None:
+                    log.seek(0)
+                    raise LoadTestError(f"The server did not start:\n{log.read().decode(errors='replace')}")
+                time.sleep(_POLL_SECONDS)
+            seconds, root = time.monotonic() - began, psutil.Process(process.pid)
+            yield Server(f"http://{_HOST}:{port}", seconds, [root, *root.children(recursive=True)], card, card_bytes)
+        finally:
+            process.terminate()
+
+
+@contextmanager
+def peak_memory(server: Server) -> Iterator[Peak]:
+    peak, done = Peak(), threading.Event()
+
+    def watch() -> None:
+        with suppress(psutil.NoSuchProcess):  # the requests will tell of a server that died
+            while True:
+                peak.resident_bytes = max(peak.resident_bytes, server.resident_bytes)
+                peak.card_bytes = max(peak.card_bytes, server.card_bytes)
+                if done.wait(_SAMPLE_SECONDS):
+                    return
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield peak
+    finally:
+        done.set()
+        watcher.join()
+
+
+def _is_ready(port: int) -> bool:
+    with suppress(OSError), closing(http.client.HTTPConnection(_HOST, port)) as connection:
+        connection.request("GET", "/ready")
+        return connection.getresponse().status == 200
+    return False
