@@ -13,6 +13,8 @@ from .vocabulary import Frame, Offsets, Spelling
 
 _FILES = ("source.spm", "spiece.model", "sentencepiece.bpe.model", "tokenizer.model")
 _LLAMA_KIN = ("llama", "mistral", "gemma", "gemma2", "gemma3", "gemma3text")
+# normalizer_spec { add_dummy_prefix: false }. In Protocol Buffers, a field that is appended overrides.
+_NO_LEADING_SPACE = b"\x1a\x02\x18\x00"
 _FAIRSEQ_FIRST = ["<s>", "<pad>", "</s>", "<unk>"]
 
 
@@ -48,7 +50,8 @@ class SentencePieceVocabulary:
         self._spaces_by_hand = settings.kind in _LLAMA_KIN
         self._spaces_every_part = options.get("legacy", False)
         if self._spaces_by_hand:
-            model.override_normalizer_spec(add_dummy_prefix=False)
+            self._models = [SentencePieceProcessor(model_proto=model.serialized_model_proto() + _NO_LEADING_SPACE)]
+        self._keeps_last_space = settings.kind in ("nllb", "pegasus")
 
     def split(self, texts: list[str], as_target: bool) -> list[list[int]]:
         return [
@@ -69,6 +72,9 @@ class SentencePieceVocabulary:
     def id_of(self, piece: str) -> int | None:
         return self._ids.get(piece)
 
+    def _model(self, as_target: bool) -> SentencePieceProcessor:
+        return self._models[-1 if as_target else 0]
+
     def _to_ids(self, pieces: list[str]) -> list[int]:
         return [self._ids.get(piece, self._unknown) for piece in pieces]
 
@@ -80,7 +86,8 @@ class SentencePieceVocabulary:
                 wants_space = self.adds_leading_space and (start == 0 or self._spaces_every_part)
                 if self._spaces_by_hand and wants_space and part[0] not in " ▁":
                     start, part = start - 1, f" {part}"
-                yield start, part, self._models[-as_target].encode(part, out_type=str)
+                pieces = self._model(as_target).encode_as_pieces(part)
+                yield start, part, [*pieces, "▁"] if self._keeps_last_space and part[-1].isspace() else pieces
             if match:
                 token = match[0] if match[0] in self.added else match[0].strip()
                 yield text.index(token, match.start()), token, [token]
@@ -88,13 +95,13 @@ class SentencePieceVocabulary:
 
     def _places(self, text: str, pieces: list[str], as_target: bool) -> Iterator[tuple[int, int]]:
         """Pieces spell out the normalized text, and the model knows where each character of that came from."""
-        normalized, origins = self._models[-as_target].normalize(text, with_offsets=True)
+        normalized, origins = self._model(as_target).normalize(text, with_offsets=True)
         characters = [index for index, character in enumerate(normalized) for _ in character.encode()]  # by byte
         at = 0
         for piece in pieces:
             size = 1 if self.byte_fallback and re.fullmatch("<0x..>", piece) else len(piece.encode())
             span = characters[at : at + size]
-            yield (origins[span[0]], origins[span[-1] + 1]) if span else (0, len(text))
+            yield (origins[span[0]], origins[span[-1] + 1]) if span else (len(text) - 1, len(text))
             at += size
 
 

@@ -174,5 +174,5 @@ def _tokens_named_by_the_model(vocabulary: Vocabulary, settings: TokenizerSettin
     """For tokenizer files too old to name their special tokens."""
     if settings.named:
         return {}
-    ids = {name: settings.model.get(f"{name}_id") for name in ("bos_token", "eos_token", "pad_token")}
-    return {name: vocabulary.piece(token) or "" for name, token in ids.items() if token in range(vocabulary.size)}
+    ids = {name: settings.model.get(f"{name}_id", -1) for name in ("bos_token", "eos_token", "pad_token")}
+    return {name: vocabulary.piece(token) or "" for name, token in ids.items() if isinstance(token, int) and token >= 0}

@@ -1,6 +1,7 @@
 """The vocabularies that the tokenizers library runs: tokenizer.json, vocab.txt, and vocab.json with merges.txt."""
 
 import json
+from typing import Any
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
 
@@ -27,7 +28,7 @@ class TokenizersVocabulary:
         self.added = {token.content: index for index, token in added.items()}
         self.special_ids = frozenset(index for index, token in added.items() if token.special)
         self.single, self.pair = _frames(core)
-        decoder = json.loads(core.decoder.__getstate__()) if core.decoder else {"type": "WordPiece"}
+        decoder: Any = json.loads(core.decoder.__getstate__()) if core.decoder else {"type": "WordPiece"}
         steps = {step["type"]: step for step in decoder.get("decoders", [decoder])}
         self.spelling: Spelling = "bytes" if "ByteLevel" in steps else "words" if "WordPiece" in steps else "pieces"
         self.byte_fallback = "ByteFallback" in steps
@@ -64,23 +65,23 @@ def read_word_pieces(settings: TokenizerSettings) -> TokenizersVocabulary:
         lowercase=options.get("do_lower_case", True),
     )
     core.pre_tokenizer, core.decoder = pre_tokenizers.BertPreTokenizer(), decoders.WordPiece()
-    ends = [(tokens[role], vocab[tokens[role]]) for role in ("sep", "cls")]
-    core.post_processor = processors.RobertaProcessing(*ends, False) if is_mpnet else processors.BertProcessing(*ends)
+    core.post_processor = (processors.RobertaProcessing if is_mpnet else processors.BertProcessing)(
+        *_ends(tokens, vocab)
+    )
     return TokenizersVocabulary(core, settings, tokens)
 
 
 def read_byte_pairs(settings: TokenizerSettings) -> TokenizersVocabulary:
     vocab = read_json(settings.folder / "vocab.json")
     lines = read_text(settings.folder / "merges.txt").split("\n")
-    merges = [line.partition(" ")[::2] for line in lines if line and not line.startswith("#version")]
-    core = Tokenizer(models.BPE(vocab, merges))
+    merges = (line.split(" ") for line in lines if line and not line.startswith("#version"))
+    core = Tokenizer(models.BPE(vocab, [(left, right) for left, right in merges]))
     prefix_space = settings.options.get("add_prefix_space", False)
     core.pre_tokenizer, core.decoder = pre_tokenizers.ByteLevel(prefix_space), decoders.ByteLevel()
     tokens = {"eos": "<|endoftext|>"}
     if settings.kind in ("roberta", "bart"):
         tokens = _with_declared(_ROBERTA_TOKENS, settings)
-        ends = [(tokens[role], vocab[tokens[role]]) for role in ("sep", "cls")]
-        core.post_processor = processors.RobertaProcessing(*ends, True, prefix_space)
+        core.post_processor = processors.RobertaProcessing(*_ends(tokens, vocab), add_prefix_space=prefix_space)
     elif settings.kind in ("qwen2", "qwen3"):
         core.normalizer = normalizers.NFC()
         words = pre_tokenizers.Split(Regex(_QWEN_WORDS), "isolated")
@@ -91,6 +92,10 @@ def read_byte_pairs(settings: TokenizerSettings) -> TokenizersVocabulary:
         bos = settings.named.get("bos_token", tokens["eos"])
         core.post_processor = processors.TemplateProcessing([bos, "$A"], [bos, "$A", bos, "$B"], [(bos, vocab[bos])])
     return TokenizersVocabulary(core, settings, tokens)
+
+
+def _ends(tokens: dict[str, str], vocab: dict[str, int]) -> tuple[tuple[str, int], tuple[str, int]]:
+    return (tokens["sep"], vocab[tokens["sep"]]), (tokens["cls"], vocab[tokens["cls"]])
 
 
 def _with_declared(defaults: dict[str, str], settings: TokenizerSettings) -> dict[str, str]:

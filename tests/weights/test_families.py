@@ -1,4 +1,6 @@
+import re
 from copy import deepcopy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -51,11 +53,7 @@ def test_family_matches_transformers(name, device):
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
 @pytest.mark.parametrize("name", [name for name in FAMILIES if not name.endswith(("classifier", "reranker"))])
 def test_16_bit_error_is_within_one_and_a_half_times_that_of_transformers(name, dtype):
-    assert_16_bit_error_is_small(name, dtype, torch.device("cuda"))
-
-
-def assert_16_bit_error_is_small(name, dtype, device):
-    folder = tiny_checkpoint(name)
+    folder, device = tiny_checkpoint(name), torch.device("cuda")
     config = read_checkpoint(folder).config
     if dtype == "float16" and config.overflows_float16:
         pytest.skip("this family is served in bfloat16")
@@ -110,6 +108,7 @@ OLDER_SPELLINGS = [
             "rope_scaling": {"rope_type": "llama3", "low_freq_factor": 1, "high_freq_factor": 4} | STRETCH,
         },
     ),
+    ("llama", {"rope_theta": 10000, "rope_scaling": None, "partial_rotary_factor": 1.0}),
     ("qwen2", {}),
     ("gemma2", {}),
     ("gemma3", {"rope_scaling": {"rope_type": "linear", "factor": 8.0}, "sliding_window_pattern": 2}),
@@ -143,3 +142,17 @@ def test_gemma3_with_a_vision_tower_serves_its_language_model(tmp_path):
     model = randomize(hf.Gemma3ForConditionalGeneration(config))
     model.save_pretrained(tmp_path)
     compare.assert_generates_alike(load_engine(tmp_path), model, words(40))
+
+
+def test_the_family_that_the_manual_adds_matches_transformers(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs/models.md").read_text(encoding="utf-8")
+    (source,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    module = {"__name__": f"{families.__name__}.starcoder2", "__package__": families.__name__}
+    exec(source, module)
+    monkeypatch.setitem(families.FAMILIES, "starcoder2", module["Starcoder2"])
+    config = hf.Starcoder2Config(vocab_size=VOCAB, sliding_window=10, **FAMILIES["llama"][2])
+    torch.manual_seed(0)
+    model = randomize(hf.Starcoder2ForCausalLM(config))
+    model.save_pretrained(tmp_path)
+    compare.assert_generates_alike(load_engine(tmp_path), model, words(40))
+    assert len(source.splitlines()) < 80

@@ -35,7 +35,7 @@ class Converted:
 Table = dict[str, str | tuple[str, ...] | Converted]
 
 
-class Family(BaseModel):
+class Family(BaseModel, defer_build=True):
     """Fields are config.json's, with transformers' defaults. A setting that we cannot vary has a one-value type.
 
     A family is named as transformers' classes begin, and `purposes` has the ways in which they end.

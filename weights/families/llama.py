@@ -16,7 +16,7 @@ from ...model.config import (
     YarnScaling,
 )
 from .family import ActivationName, Converted, Family, Table, layers, projections
-from .rotary import LayerType, Rope
+from .rotary import LayerType, Rope, WholeHead
 
 
 class Llama(Family):
@@ -38,8 +38,8 @@ class Llama(Family):
     attention_bias: bool = False
     mlp_bias: bool = False
     tie_word_embeddings: bool = False
-    partial_rotary_factor: Literal[1] | None = None
-    is_causal: Literal[True] = True
+    partial_rotary_factor: WholeHead = 1
+    is_causal: Literal[True] | None = True
 
     def describe(self) -> ModelConfig:
         decoder = self.stack()

@@ -1,13 +1,14 @@
 """Rotary positions, in each of the spellings that config.json has had."""
 
 import math
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AliasChoices, BaseModel, Field, PositiveFloat, PositiveInt, model_validator
 
 from ...model.config import LinearScaling, Llama3Scaling, RotaryConfig, YarnScaling
 
 LayerType = Literal["full_attention", "sliding_attention"]
+WholeHead = Annotated[float, Field(ge=1, le=1)] | None  # the share of a head that is rotated
 
 _NEEDS = {"linear": ["factor"], "llama3": ["factor", "low_freq_factor", "high_freq_factor"]}
 
@@ -16,10 +17,10 @@ class Rope(BaseModel, extra="forbid"):
     """`rope_parameters`, or the older `rope_scaling`."""
 
     rope_type: Literal["default", "linear", "llama3", "yarn"] = Field(
-        "default", validation_alias=AliasChoices("rope_type", "type")
+        default="default", validation_alias=AliasChoices("rope_type", "type")
     )
     rope_theta: PositiveFloat | None = None
-    partial_rotary_factor: Literal[1] = 1
+    partial_rotary_factor: WholeHead = 1
     factor: PositiveFloat | None = None
     original_max_position_embeddings: PositiveInt | None = None
     low_freq_factor: float = 0

@@ -86,7 +86,7 @@ class T5(Family):
             AttentionConfig(self.num_heads, self.num_heads, self.d_kv, scale=1.0),
             FeedForwardConfig(self.d_ff, self.dense_act_fn or _ACTIVATIONS[self.feed_forward_proj], self.gated),
             NormConfig("rms", self.layer_norm_epsilon),
-            positions=buckets,
+            relative_bias=buckets,
             final_norm=True,
         )
 

@@ -1,0 +1,195 @@
+import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import huggingface_hub
+import pytest
+from huggingface_hub import constants
+
+from tercet.weights import hub
+from tercet.weights.errors import CheckpointError
+
+REPO = "owner/model"
+FIRST, SECOND = "a" * 40, "b" * 40
+SETTINGS = {"config.json": "{}", "tokenizer.json": "{}", "tokenizer_config.json": "{}"}
+CLUTTER = ["README.md", "vocab.txt", "tf_model.h5", "onnx/model.onnx", "onnx/config.json", "openvino/tokenizer.json"]
+
+
+class FakeHub(ThreadingHTTPServer):
+    """One repository, with just enough of the Hub's protocol."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.commits, self.requests = {}, []
+        self.gated = self.down = False
+
+    def publish(self, commit, files, *others):
+        self.commits[commit] = self.commits["main"] = commit, files | {name: f"{name} at {commit}" for name in others}
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        server, path = self.server, self.path.partition("?")[0]
+        server.requests.append(path)
+        if server.down:
+            return None
+        if f"/{REPO}/" not in path:
+            return self.reply(401, {"X-Error-Code": "RepoNotFound"})
+        is_info = path.startswith("/api/")
+        revision, _, name = path.split("/revision/" if is_info else "/resolve/")[1].partition("/")
+        if revision not in server.commits:
+            return self.reply(404, {"X-Error-Code": "RevisionNotFound"})
+        commit, files = server.commits[revision]
+        if is_info:
+            return self.reply(
+                200, {}, json.dumps({"id": REPO, "sha": commit, "siblings": [{"rfilename": f} for f in files]})
+            )
+        if server.gated:
+            return self.reply(401, {"X-Error-Code": "GatedRepo"})
+        tag = hashlib.sha1(files[name].encode()).hexdigest()
+        return self.reply(200, {"X-Repo-Commit": commit, "ETag": f'"{tag}"'}, files[name])
+
+    do_HEAD = do_GET
+
+    def reply(self, status, headers, body=""):
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": str(len(body))}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command == "GET":
+            self.wfile.write(body.encode())
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def fake(monkeypatch, tmp_path):
+    with FakeHub() as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        api = huggingface_hub.HfApi(f"http://127.0.0.1:{server.server_port}", token=False)
+        monkeypatch.setattr(huggingface_hub, "model_info", api.model_info)
+        monkeypatch.setattr(huggingface_hub, "hf_hub_download", api.hf_hub_download)
+        downloads = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, api.endpoint)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", downloads)
+        monkeypatch.setattr(constants, "ENDPOINT", api.endpoint)
+        assert huggingface_hub.hf_hub_url(REPO, "config.json").startswith(api.endpoint)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        server.publish(FIRST, SETTINGS, "model.safetensors", "pytorch_model.bin", *CLUTTER)
+        yield server
+        server.shutdown()
+    restart()
+
+
+def restart():
+    hub._snapshot.cache_clear()
+
+
+def files_in(folder):
+    return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_settings_come_first_and_then_one_format_of_weights(fake):
+    assert files_in(hub.fetch_settings(REPO)) == {*SETTINGS}
+    assert files_in(hub.fetch_weights(REPO)) == {*SETTINGS, "model.safetensors"}
+
+
+def test_shards_modules_and_older_vocabularies_are_fetched_when_they_are_needed(fake):
+    modules = [{"path": path, "type": "any"} for path in ("", "1_Pooling", "2_Dense")]
+    index = json.dumps({"weight_map": {"a": "model-1.safetensors", "b": "model-2.safetensors"}})
+    files = {"config.json": "{}", "modules.json": json.dumps(modules), "model.safetensors.index.json": index}
+    needed = ["model-1.safetensors", "model-2.safetensors", "source.spm", "vocab.json", "1_Pooling/config.json"]
+    needed += ["2_Dense/config.json", "2_Dense/pytorch_model.bin", "additional_chat_templates/tool_use.jinja"]
+    fake.publish(SECOND, files, *needed, "consolidated.safetensors", "pytorch_model.bin", "original/tokenizer.model")
+    assert files_in(hub.fetch_weights(REPO)) == {*files, *needed}
+
+
+def test_weights_come_from_the_commit_that_gave_the_settings(fake):
+    settings = hub.fetch_settings(REPO)
+    fake.publish(SECOND, SETTINGS, "model.safetensors")
+    assert hub.fetch_weights(REPO) == settings
+    assert (settings / "model.safetensors").read_text().endswith(FIRST)
+    restart()
+    assert hub.fetch_weights(REPO).name == SECOND
+    assert hub.fetch_weights(f"{REPO}@{FIRST}") == settings
+
+
+def test_a_cached_model_costs_one_request_and_prints_nothing(fake, capfd):
+    hub.fetch_weights(REPO)
+    restart()
+    fake.requests.clear()
+    capfd.readouterr()
+    assert hub.fetch_settings(REPO) == hub.fetch_weights(REPO)
+    assert len(fake.requests) == 1
+    assert capfd.readouterr() == ("", "")
+
+
+def test_the_last_whole_copy_serves_when_the_hub_is_down(fake):
+    whole = hub.fetch_weights(REPO)
+    fake.publish(SECOND, SETTINGS, "model.safetensors")
+    restart()
+    hub.fetch_settings(REPO)
+    restart()
+    fake.down = True
+    assert hub.fetch_weights(REPO) == whole
+
+
+def test_offline_mode_serves_from_the_cache_and_asks_nothing(fake, monkeypatch):
+    folder = hub.fetch_weights(REPO)
+    restart()
+    fake.requests.clear()
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert hub.fetch_weights(REPO) == folder
+    with pytest.raises(CheckpointError, match="HF_HUB_OFFLINE"):
+        hub.fetch_settings("owner/other")
+    assert not fake.requests
+
+
+def test_a_cache_that_cannot_take_a_newer_commit_serves_the_one_it_has(fake):
+    folder = hub.fetch_weights(REPO)
+    fake.publish(SECOND, SETTINGS, "model.safetensors")
+    (folder.parent / SECOND).touch()  # a file in the way stops every user, as permissions would not
+    restart()
+    assert hub.fetch_weights(REPO) == folder
+
+
+def test_settings_without_weights_are_not_served_offline(fake):
+    hub.fetch_settings(REPO)
+    restart()
+    fake.down = True
+    with pytest.raises(CheckpointError, match="weights of owner/model are not in the cache"):
+        hub.fetch_weights(REPO)
+
+
+@pytest.mark.parametrize(
+    ("model", "state", "message"),
+    [
+        ("owner/modle", None, "neither a folder nor a model on the Hub: check the name"),
+        (f"{REPO}@v9", None, "no revision 'v9'"),
+        (REPO, "gated", "gated: accept its terms.*HF_TOKEN"),
+        (REPO, "down", "cannot be reached: check the network"),
+        ("./no/such/folder", None, "no folder"),
+        ("/no-such-folder", None, "no folder"),
+        ("", None, "no folder"),
+        (__file__, None, "is a file"),
+    ],
+)
+def test_each_failure_is_one_sentence_with_its_remedy(model, state, message, fake):
+    if state:
+        setattr(fake, state, True)
+    with pytest.raises(CheckpointError, match=message) as raised:
+        hub.fetch_settings(model)
+    assert "\n" not in str(raised.value)
+
+
+def test_a_cache_that_cannot_be_written_is_named(fake, tmp_path):
+    (tmp_path / "cache").touch()
+    with pytest.raises(CheckpointError, match="HF_HOME"):
+        hub.fetch_settings(REPO)
+
+
+def test_a_folder_is_served_without_asking_the_hub(fake, tmp_path):
+    assert hub.fetch_settings(str(tmp_path)) == hub.fetch_weights(str(tmp_path)) == tmp_path
+    assert not fake.requests
