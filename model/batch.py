@@ -9,7 +9,6 @@ from .config import AttentionKind
 from .ops.operands import Scoring, Spans, Store
 
 
-
 @dataclass(frozen=True)
 class Observation:
     """What one attention layer just did. An observer may change `mixed` in place."""

@@ -101,7 +101,8 @@ class StackConfig:
     attention: AttentionConfig
     feed_forward: FeedForwardConfig
     norm: NormConfig
-    positions: LearnedPositions | SinusoidalPositions | RelativePositions | None = None
+    positions: LearnedPositions | SinusoidalPositions | None = None
+    relative_bias: RelativePositions | None = None
     uncounted_token: int | None = None  # RoBERTa's padding id takes no position, even inside a text
     embedding_scale: float = 1.0
     token_types: int = 0

@@ -11,7 +11,6 @@ from .config import (
     LearnedPositions,
     ModelConfig,
     NormConfig,
-    RelativePositions,
     RotaryConfig,
     SinusoidalPositions,
     StackConfig,
@@ -73,10 +72,10 @@ class Loader:
         return Rotation(self._rotary_tables[rotary], query_norm, key_norm)
 
     def relative_bias(self, name: str, stack: StackConfig) -> Tensor | None:
-        if not isinstance(stack.positions, RelativePositions):
+        if not stack.relative_bias:
             return None
         bucket_bias = self._tensors[f"{name}.relative_bias.weight"]
-        return self._place(positions.relative_bias_table(stack.positions, bucket_bias, causal=name == "decoder"))
+        return self._place(positions.relative_bias_table(stack.relative_bias, bucket_bias, causal=name == "decoder"))
 
     def _place(self, tensor: Tensor) -> Tensor:
         # Always a copy: a view would keep the checkpoint's file mapped.

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from .config import Dense, LearnedPositions, ModelConfig, NormConfig, ReadoutConfig, RelativePositions, StackConfig
+from .config import Dense, LearnedPositions, ModelConfig, NormConfig, ReadoutConfig, StackConfig
 
 Shape = tuple[int, ...]
 Parameters = Iterator[tuple[str, Shape]]
@@ -30,8 +30,8 @@ def parameter_count(config: ModelConfig, prefix: str = "") -> int:
 def _stack(name: str, stack: StackConfig, width: int, cross: bool) -> Parameters:
     if isinstance(stack.positions, LearnedPositions):
         yield f"{name}.positions.weight", (stack.positions.rows, width)
-    if isinstance(stack.positions, RelativePositions):
-        yield f"{name}.relative_bias.weight", (stack.positions.buckets, stack.attention.heads)
+    if stack.relative_bias:
+        yield f"{name}.relative_bias.weight", (stack.relative_bias.buckets, stack.attention.heads)
     if stack.token_types:
         yield f"{name}.token_types.weight", (stack.token_types, width)
     if stack.embedding_norm:

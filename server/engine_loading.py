@@ -10,6 +10,7 @@ from pathlib import Path
 from ..model.engine.engine import Engine, ModelLanes
 from ..model.engine.limits import PAGE
 from ..model.engine.sizing import default_limits, share_memory
+from ..model.engine.warm_up import warm_up
 from ..model.ops.selection import free_kv_memory, select_device, select_ops
 from ..model.transformer import Transformer
 from ..weights.checkpoint import read_checkpoint
@@ -40,7 +41,7 @@ def load_engine(start: Start) -> tuple[Engine, Ready]:
         name: ModelLanes(model, limits[name], grammar_factory(checkpoints[name])) for name, model in models.items()
     }
     for model in lanes.values():
-        model.warm_up()
+        warm_up(model)
 
     dtypes = " and ".join(sorted({str(ops.dtype).removeprefix("torch.") for ops in all_ops}))
     kv_bytes = {

@@ -15,10 +15,17 @@ from .step import BeamGroup, Table
 _OUT_OF_THE_RUNNING = -1e9  # finite, so that such beams still have an order
 
 
+def kind_of(group: BeamGroup) -> tuple[int, int, bool]:
+    """Searches that agree in this can take their step together."""
+    request = group.picks[0].sequence.request
+    assert request.beams
+    return request.beams.width, candidate_count(request), request.beams.renormalize
+
+
 def advance_beams(
     ops: Ops, groups: list[BeamGroup], logits: Tensor, tables: Tensor, scores: Tensor
 ) -> Callable[[], list[Candidates]]:
-    """Extend groups that are alike in width and candidate count, and reorder their rows.
+    """Extend groups of one `kind_of`, and reorder their rows.
 
     `logits` is [groups * width, vocab], and `scores` holds every row's summed log-probability.
     """
@@ -35,6 +42,8 @@ def advance_beams(
     logprobs = logits.log_softmax(dim=1)
     reader = LogprobReader(ops, logprobs.clone(), top) if (top := alternatives_wanted(picks)) is not None else None
     apply_rules(ops, logprobs, picks, tables[Table.TOKENS])
+    if requests[0].beams and requests[0].beams.renormalize:
+        logprobs = logprobs.log_softmax(dim=1)
 
     # The beams start out equal, so only the first may compete.
     beam = torch.arange(len(picks), device=ops.device)

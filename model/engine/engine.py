@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable
 
-import numpy as np
 import torch
 
 from ..transformer import Transformer
@@ -13,7 +12,7 @@ from .inspection import inspect
 from .jobs import Jobs
 from .lane import Lane
 from .limits import Limits
-from .messages import Cancel, Embed, Encode, Event, Generate, Inspect, Load, Request, Rules, Sampling
+from .messages import Cancel, Embed, Encode, Event, Generate, Inspect, Load, Request
 from .runner import Runner
 from .sequence import Grammar
 from .states import hidden_states
@@ -46,20 +45,6 @@ class ModelLanes:
                 self.jobs.submit(request.id, hidden_states(self.model, request, self.limits.max_batch_tokens))
             case Inspect():
                 self.jobs.submit(request.id, inspect(self.model, request))
-
-    @torch.inference_mode()
-    def warm_up(self) -> None:
-        """Compile every kernel and capture every graph, so that no request has to wait for that."""
-        self.embedder.capture_all()
-        self.submit(Embed(-1, "", np.zeros(1, dtype=np.int32), np.ones(1, dtype=np.int32)))
-        if self.generator:
-            self.generator.runner.capture_all()
-            source = [0] if self.model.encoder else []
-            rules = Rules({0: 1.0}, repetition_penalty=1.1, presence_penalty=0.1, no_repeat_ngram_size=2)
-            self.submit(Generate(-2, "", [0], 2, source, sampling=Sampling(1.0, 2, 0.9), rules=rules, logprobs=1))
-        for lane in self.lanes:
-            while lane.busy:
-                lane.step()
 
 
 class Engine:

@@ -8,9 +8,8 @@ from typing import Literal
 import numpy as np
 from msgspec import Struct
 
-from ..config import Pooling
+from ..config import AttentionKind, Pooling
 
-AttentionKind = Literal["encoder", "decoder", "cross"]
 Reduction = Literal["none", "mean", "max", "rollout"]
 
 
@@ -47,6 +46,7 @@ class Beams(Value, frozen=True):
     width: int
     length_penalty: float = 1.0
     early_stopping: bool | Literal["never"] = False
+    renormalize: bool = False  # take the log-softmax again after the rules
 
 
 class Generate(Message, frozen=True):

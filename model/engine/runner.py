@@ -16,8 +16,8 @@ from ..batch import Batch
 from ..ops.operands import Draws, Spans
 from ..ragged import ranges
 from ..transformer import Transformer
-from .beam_step import advance_beams
-from .beams import Candidates, candidate_count
+from .beam_step import advance_beams, kind_of
+from .beams import Candidates
 from .graphs import Graphs, span_table
 from .limits import PAGE, Limits, pages_for
 from .logprobs import LogprobReader, alternatives_wanted, score_targets
@@ -91,14 +91,14 @@ class Runner:
 
     def pick(self, step: Step, allowed: dict[int, np.ndarray]) -> Callable[[], Outcome]:
         """Launch the rest, with the masks of the picks that have one. The result waits for the outcome."""
-        groups = sorted(step.beam_groups, key=_beam_shape)
+        groups = sorted(step.beam_groups, key=kind_of)
         picks = step.picks + [pick for group in groups for pick in group.picks]
         if picks:
             self._head([np.array([pick.token for pick in picks])])
         read_samples = self._sample(step.picks, allowed) if step.picks else lambda: ([], {})
 
         beam_reads, first = [], len(step.picks)
-        for (width, _), run in groupby(groups, key=_beam_shape):
+        for (width, *_), run in groupby(groups, key=kind_of):
             alike = list(run)
             logits = self._logits[first : first + width * len(alike)]
             beam_reads.append(advance_beams(self._ops, alike, logits, self._tables, self._beam_scores))
@@ -153,7 +153,3 @@ class Runner:
     def _run_sampler(self, columns: Tensor, _: list[Spans]) -> Tensor:
         draws = Draws(*columns[:3].view(torch.float32), *columns[3:])
         return self._ops.sample(self._logits[: columns.shape[1]], draws, self._history)
-
-
-def _beam_shape(group: BeamGroup) -> tuple[int, int]:
-    return len(group.picks), candidate_count(group.picks[0].sequence.request)

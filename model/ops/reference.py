@@ -151,6 +151,10 @@ class Ops:
         """The values of `Spans.tile` that `attend` has kernels for, rising."""
         return (256,)
 
+    def kernel_sizes(self) -> tuple[int, ...]:
+        """Batch sizes that between them reach every kernel that a batch of any size can."""
+        return (1,)
+
     def capture(self, run: Callable[[], Result]) -> Callable[[int], Result]:
         """Record `run`, which may call only ops, and return a function that replays it on the same tensors.
 

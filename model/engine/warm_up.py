@@ -1,0 +1,44 @@
+"""Compiles every kernel and captures every graph at start-up, so that no request has to wait for that."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+
+from .engine import ModelLanes
+from .limits import pages_at_most
+from .messages import Beams, Embed, Generate, Heads, Inspect, Request, Rules, Sampling
+from .rules import apply_masks
+
+
+@torch.inference_mode()
+def warm_up(lanes: ModelLanes) -> None:
+    model, ops = lanes.model, lanes.model.ops
+    lanes.embedder.capture_all()
+    if lanes.generator:
+        lanes.generator.runner.capture_all()
+        for size in ops.kernel_sizes():
+            logits = model.logits(torch.zeros((size, model.config.width), dtype=ops.dtype, device=ops.device))
+            apply_masks(ops, logits, {0: np.ones(model.config.vocab_size, dtype=bool)})
+    for request in _samples(lanes):
+        lanes.submit(request)
+        for lane in lanes.lanes:
+            while lane.busy:
+                lane.step()
+
+
+def _samples(lanes: ModelLanes) -> Iterator[Request]:
+    """The smallest request of each kind that has work outside the graphs."""
+    model = lanes.model
+    source, tokens = [0] if model.encoder else [], [0] if model.decoder else []
+    for size in model.ops.kernel_sizes():
+        ids, lengths = np.zeros(size, dtype=np.int32), np.ones(size, dtype=np.int64)
+        for classify in {False, bool(model.classifier)}:
+            yield Embed(0, "", ids, lengths, classify=classify)
+    yield Inspect(0, "", source, tokens, maps=[Heads("encoder" if source else "decoder", [0], [0])])
+    if lanes.generator:
+        rules = Rules({0: 1.0}, repetition_penalty=1.1, presence_penalty=0.1, no_repeat_ngram_size=2, forced_at={0: 0})
+        yield Generate(0, "", tokens, 2, source, sampling=Sampling(1.0, 2, 0.9), rules=rules, logprobs=1)
+        search = Generate(0, "", tokens, 2, source, beams=Beams(2), logprobs=1)
+        if lanes.limits.max_rows > 1 and pages_at_most(search) <= lanes.limits.pages:
+            yield search

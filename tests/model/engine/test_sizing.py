@@ -1,0 +1,46 @@
+import pytest
+
+from tercet.model.engine.limits import PAGE, pages_at_most
+from tercet.model.engine.messages import Generate
+from tercet.model.engine.sizing import Wishes, default_limits, share_memory
+from tercet.weights.checkpoint import read_checkpoint
+from tests.tiny import tiny_checkpoint
+
+
+def share(budget, wishes=None, **families):
+    configs = {name: read_checkpoint(tiny_checkpoint(family)).config for name, family in families.items()}
+    models = {
+        name: (config, default_limits(config, wishes or Wishes(), on_gpu=False)) for name, config in configs.items()
+    }
+    limits = share_memory(models, budget, 4)
+    return limits, sum(limits[name].pages * PAGE * config.kv_values_per_token * 4 for name, config in configs.items())
+
+
+def test_pools_stay_within_the_budget_and_an_encoder_gets_none():
+    limits, used = share(1 << 20, chat="llama", translator="t5", embedder="bert")
+    assert 0.97 * (1 << 20) < used <= 1 << 20
+    assert limits["embedder"].pages == 0
+
+
+def test_no_pool_is_larger_than_its_model_could_use():
+    limits, _ = share(1 << 40, Wishes(max_len=64, max_rows=2), chat="llama")
+    assert limits["chat"].pages == 2 * (64 // PAGE + 1)
+
+
+def test_a_small_pool_shortens_the_context_to_what_fits():
+    limits, _ = share(160_000, chat="llama", translator="t5")
+    chat, translator = limits["chat"], limits["translator"]
+    assert chat.max_len < 256 and translator.max_len < 512
+    longest = Generate(0, "", [0], chat.max_len - 1)
+    assert pages_at_most(longest) <= chat.pages
+    assert pages_at_most(Generate(0, "", [0], translator.max_len, [0] * translator.max_len)) <= translator.pages
+
+
+def test_a_pool_too_small_to_serve_is_refused_by_name():
+    with pytest.raises(MemoryError, match="chat"):
+        share(100, chat="llama")
+
+
+def test_only_relative_positions_let_the_context_be_raised():
+    limits, _ = share(1 << 30, Wishes(max_len=2000), chat="llama", translator="t5")
+    assert (limits["chat"].max_len, limits["translator"].max_len) == (256, 2000)
