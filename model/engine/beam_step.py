@@ -36,8 +36,7 @@ def advance_beams(
     per_beam = min(count, vocab_size)
     columns = [(pick.row, pick.position, pick.position < len(pick.sequence.request.prompt)) for pick in picks]
     rows, positions, is_first_step = ops.upload(np.array(columns).T.copy())
-    stop_count = candidate_count(requests[0]) // width - 1
-    stop_ids = ops.upload(np.array([(request.stop_ids + [-1])[:stop_count] for request in requests]))
+    stop_ids = ops.upload(np.array([request.stop_ids or [-1] for request in requests]))
 
     logprobs = logits.log_softmax(dim=1)
     reader = LogprobReader(ops, logprobs.clone(), top) if (top := alternatives_wanted(picks)) is not None else None

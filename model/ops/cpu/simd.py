@@ -21,7 +21,9 @@ Value = Any  # of LLVM's
 Builder = Any
 
 _FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_IS_X86 = "+sse2" in _FEATURES
 HAS_AVX512 = "+avx512f" in _FEATURES
+CONVERTS_FLOAT16 = "+f16c" in _FEATURES or not _IS_X86  # some virtual machines hide the instruction
 LANES = 32 if HAS_AVX512 else 16
 
 FLOAT, INT8, INT32, INT64 = ir.FloatType(), ir.IntType(8), ir.IntType(32), ir.IntType(64)
@@ -241,7 +243,7 @@ def load_shared(builder: Builder, address: Value) -> Value:
 
 @primitive(types.void)
 def spin_hint(builder: Builder) -> None:
-    if "+sse2" in _FEATURES:
+    if _IS_X86:
         call(builder, "llvm.x86.sse2.pause", ir.VoidType())
 
 

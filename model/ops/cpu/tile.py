@@ -12,6 +12,7 @@ from numba.core import cgutils
 
 from ..quantize import GROUP
 from .simd import (
+    CONVERTS_FLOAT16,
     FLOAT,
     FLOATS,
     HAS_AVX512,
@@ -41,8 +42,12 @@ def _load_weights(builder: Builder, kind: int, base: Value, index: Value, lanes:
     value = builder.load(pointer(builder, base, index, _STORED_AS[kind], stored), align=1)
     if kind == BFLOAT16:
         return builder.bitcast(builder.shl(builder.zext(value, ints), ints([16] * lanes)), floats)
-    if kind == FLOAT16:
+    if kind == FLOAT16 and CONVERTS_FLOAT16:
         return builder.fpext(value, floats)
+    if kind == FLOAT16:  # move the sign, exponent and fraction into place, then correct the exponent's bias
+        bits = builder.sext(builder.bitcast(value, ir.VectorType(ir.IntType(16), lanes)), ints)
+        bits = builder.and_(builder.shl(bits, ints([13] * lanes)), ints([0x8FFFE000] * lanes))
+        return builder.fmul(builder.bitcast(bits, floats), floats([2.0**112] * lanes))
     return builder.sitofp(value, floats) if kind == QUANTIZED else value
 
 

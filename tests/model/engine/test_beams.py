@@ -61,7 +61,7 @@ def test_rules_apply_to_beams_after_the_log_softmax(device, family):
 
 
 def test_a_checkpoint_may_ask_to_renormalize_after_the_rules(device, family):
-    banned = generated(family, text(12), 20, num_beams=4)[0][:8]
+    banned = list(range(4, 190))
     options = {"num_beams": 4, "num_return_sequences": 4, "suppress_tokens": banned}
     wanted = [generated(family, text(12), 20, renormalize_logits=flag, **options) for flag in (False, True)]
     rules = Rules(dict.fromkeys(banned, -np.inf))

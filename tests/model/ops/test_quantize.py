@@ -30,26 +30,22 @@ closes whenever its owner feels like going fishing."""
 
 
 class CountingOps(CpuOps):
-    packed_bytes = 0
+    packed_bytes = packed_values = 0
 
     def pack(self, weight, gated=False, lookup_only=False):
         matrix = super().pack(weight, gated, lookup_only)
         self.packed_bytes += matrix.data.nbytes + matrix.scales.nbytes
-        self.packed_values = getattr(self, "packed_values", 0) + weight.numel()
+        self.packed_values += weight.numel()
         return matrix
 
 
 def load_quantized(name):
     """Also checks that all the weights, with those left in float32, take at most 55% of their 16-bit size."""
     ops = CountingOps(int8=True)
-    engine = load_engine(folder_of(name), ops, max_len=512)
+    engine = load_engine(hub.fetch_weights(name), ops, max_len=512)
     parameters = parameter_count(engine.models[MODEL].model.config)
     assert ops.packed_bytes + 4 * (parameters - ops.packed_values) <= 0.55 * 2 * parameters
     return engine
-
-
-def folder_of(name):
-    return hub.fetch_weights(name)
 
 
 def test_no_weight_moves_by_more_than_half_a_step_of_its_group():

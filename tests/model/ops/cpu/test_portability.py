@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from llvmlite.binding import get_host_cpu_features
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="cross-compiles from x86-64")
 
@@ -38,13 +39,13 @@ def python(*arguments, cpu, features):
     return result.stdout
 
 
-@pytest.mark.skipif(
-    "avx2" not in Path("/proc/cpuinfo").read_text() if sys.platform == "linux" else True, reason="no AVX2"
+@pytest.mark.parametrize(
+    ("cpu", "features"), [("haswell", AVX2), pytest.param("x86-64", "+sse2", marks=pytest.mark.full)]
 )
-def test_every_op_is_right_when_built_for_avx2():
-    report = python(
-        "-m", "pytest", "-q", str(Path(__file__).with_name("test_backend.py")), cpu="haswell", features=AVX2
-    )
+def test_every_op_is_right_when_built_for(cpu, features):
+    if not all(get_host_cpu_features()[feature[1:]] for feature in features.split(",")):
+        pytest.skip("this machine cannot run that code")
+    report = python("-m", "pytest", "-q", str(Path(__file__).with_name("test_backend.py")), cpu=cpu, features=features)
     assert " passed" in report
 
 
@@ -53,7 +54,7 @@ def test_every_op_is_right_when_built_for_avx2():
     ("triple", "cpu", "features", "lanes", "multiply_add"),
     [
         ("x86_64-unknown-linux-gnu", "skylake-avx512", f"{AVX2},+avx512f", 32, "zmm"),
-        ("aarch64-unknown-linux-gnu", "neoverse-n1", "+fma", 16, "fmla"),
+        ("aarch64-unknown-linux-gnu", "neoverse-n1", "+f16c,+fma", 16, "fmla"),
     ],
 )
 def test_the_kernels_compile_to_vector_code_for(triple, cpu, features, lanes, multiply_add):
