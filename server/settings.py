@@ -40,7 +40,7 @@ class Settings(BaseSettings):
     device: str = "auto"
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     api_key: Words = Field(default=[], repr=False)
-    kv_memory: Size | None = None
+    kv_memory: Annotated[Size | None, BeforeValidator(lambda size: None if size == "auto" else size)] = None
     max_model_len: PositiveInt | None = None
     max_running: PositiveInt | None = None
     max_batch_tokens: PositiveInt | None = None

@@ -8,6 +8,7 @@ from prometheus_client import generate_latest
 
 from ..errors import Unavailable
 from ..service.catalog import ServedModel, Task
+from ..service.sentences import sentence_length
 from .common import json_response, service_of
 
 router = APIRouter(tags=["Status"])
@@ -61,6 +62,6 @@ def _describe(model: ServedModel) -> dict[str, Any]:
         "created": _STARTED,
         "owned_by": "tercet",
         "shape": model.config.shape,
-        "max_model_len": model.limits.max_len,
+        "max_model_len": model.limits.max_len if model.config.head else sentence_length(model),
         "tasks": [task for task in get_args(Task) if task in model.tasks],
     }

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from jinja2 import TemplateSyntaxError
 from prometheus_client import ProcessCollector
 
 from ...model.engine.sizing import Wishes
@@ -107,9 +106,11 @@ def _read_template(path: Path) -> str:
     try:
         source = path.read_text(encoding="utf-8-sig")
         ChatTemplate(source, {})
-    except (OSError, UnicodeError, TemplateSyntaxError, CheckpointError) as error:
+    except (OSError, UnicodeError, CheckpointError) as error:
         reason = str(getattr(error, "strerror", None) or error).rstrip(".")
-        raise StartupError(f"--chat-template needs a Jinja file in UTF-8, and {path} is not one: {reason}.") from None
+        raise StartupError(
+            f"--chat-template needs a Jinja file in UTF-8, and {path} cannot be used ({reason})."
+        ) from None
     return source
 
 
