@@ -4,13 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...model.config import AttentionKind
 from ...model.engine.messages import Heads, Inspect
-from ...weights.tokenizer import Encoded, UnknownLanguage
+from ...weights.tokenizer import Encoded
 from ..errors import BadRequest
 from .attention_reply import AttentionReply, Maps
 from .attention_request import AttentionRequest, TextOrIds, check_size, chosen_maps, masked_heads
 from .catalog import ServedModel
 from .chat import chat_prompt
+from .decoding import decoder_opening
 from .generation import generate, plan_generation
 from .inputs import encode_inputs
 from .options import GenerationOptions
@@ -23,11 +25,12 @@ async def inspect_attention(service: Service, request: AttentionRequest, cache_s
     """An output is generated with every head on. Only the pass that inspects it has heads switched off."""
     model = service.catalog.find(request.model, "attention")
     maps, masked = chosen_maps(model, request), masked_heads(model, request)
+    start, _ = decoder_opening(model, request.target_lang)
     texts = await _Reader(service, model, request, maps, cache_salt).read()
     input_tokens, output_tokens = (describe_tokens(model.tokenizer, text) for text in (texts.input, texts.output))
     source, tokens, predicted = [], texts.input.ids + texts.output.ids, [*input_tokens[1:], *output_tokens]
     if model.config.encoder:  # the decoder is one step behind: it has not read the token that it predicts
-        source, tokens, predicted = texts.input.ids, [texts.start, *texts.output.ids][:-1], output_tokens
+        source, tokens, predicted = texts.input.ids, [start, *texts.output.ids][:-1], output_tokens
     check_size(request, maps, len(source), len(tokens))
     if not (request.logprobs and model.config.head):
         predicted = []
@@ -54,7 +57,7 @@ async def inspect_attention(service: Service, request: AttentionRequest, cache_s
         "total_tokens": len(input_tokens) + len(output_tokens),
         "truncated_tokens": texts.input.truncated + texts.output.truncated,
     }
-    attention = {chosen.kind: _maps_in(arrays, chosen) for chosen in maps}
+    attention: dict[AttentionKind, Maps] = {chosen.kind: _maps_in(arrays, chosen) for chosen in maps}
     return AttentionReply(
         model.name, model.config.shape, texts.prompt, input_tokens, output_tokens, request.reduce, attention, usage
     )
@@ -72,7 +75,6 @@ class _Texts:
     prompt: str | None  # a rendered chat
     input: Encoded
     output: Encoded
-    start: int  # what an encoder-decoder's decoder reads first
 
 
 @dataclass(frozen=True)
@@ -99,7 +101,7 @@ class _Reader:
             output = await self._generated_output(read.ids)
         else:
             output = Encoded([])
-        return _Texts(chat.text if chat else None, read, output, self._start_token())
+        return _Texts(chat.text if chat else None, read, output)
 
     def _check_fields(self) -> None:
         model, request = self.model, self.request
@@ -122,13 +124,6 @@ class _Reader:
             message = f"`max_tokens` is {to_follow}, and {self.model.name} can write at most {max_len - 1}."
             raise BadRequest(message, "max_tokens", "context_length_exceeded")
         return max_len - to_follow
-
-    def _start_token(self) -> int:
-        try:
-            start, _ = self.model.tokenizer.language_start(self.request.target_lang)
-        except UnknownLanguage as error:
-            raise BadRequest(str(error), "target_lang") from None
-        return (self.model.config.decoder_start_token or 0) if start is None else start
 
     async def _encode(self, text: TextOrIds, field: str, room: int, **options: bool) -> Encoded:
         request = self.request

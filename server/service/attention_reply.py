@@ -7,7 +7,8 @@ import numpy as np
 import safetensors.numpy
 from msgspec import Struct
 
-from ...model.engine.messages import AttentionKind, Reduction
+from ...model.config import AttentionKind
+from ...model.engine.messages import Reduction
 from .floats import INLINE_VALUES, json_floats
 from .tokens import Token
 

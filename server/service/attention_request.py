@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, StrictInt
 
-from ...model.config import StackConfig
-from ...model.engine.messages import AttentionKind, Heads, Reduction
+from ...model.config import AttentionKind, StackConfig
+from ...model.engine.messages import Heads, Reduction
 from ..errors import BadRequest
 from .catalog import ServedModel
 from .chat import ChatMessage
@@ -58,16 +58,16 @@ def chosen_maps(model: ServedModel, request: AttentionRequest) -> list[Heads]:
         obstacles["cross"] = "a `reduce` of `rollout` follows only self-attention"
     if model.config.encoder and request.max_tokens == 0 and request.output is None:
         obstacles["decoder"] = obstacles["cross"] = "with a `max_tokens` of 0 there is no output"
-    kinds = [kind for kind in stacks if kind not in obstacles] if request.kinds is None else request.kinds
-    maps = []
-    for kind in dict.fromkeys(kinds):
+    possible: list[AttentionKind] = [kind for kind in stacks if kind not in obstacles]
+    maps: dict[AttentionKind, Heads] = {}
+    for kind in possible if request.kinds is None else request.kinds:
         layers, heads = _size_of(model, kind, "kinds")
         if kind in obstacles:
             raise BadRequest(f"`kinds` has `{kind}`, but {obstacles[kind]}.", "kinds")
         layers = _from_the_start(request.layers, layers, "layers", f"{kind} layers")
         heads = _from_the_start(request.heads, heads, "heads", f"{kind} heads")
-        maps.append(Heads(kind, sorted(layers) if request.reduce == "rollout" else layers, heads))
-    return maps
+        maps[kind] = Heads(kind, sorted(layers) if request.reduce == "rollout" else layers, heads)
+    return list(maps.values())
 
 
 def masked_heads(model: ServedModel, request: AttentionRequest) -> list[Heads]:

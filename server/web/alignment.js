@@ -4,9 +4,9 @@ import { card, el, reveal, tokenLabel } from "./dom.js";
 import { ranking, rowOf } from "./maps.js";
 
 const SVG = "http://www.w3.org/2000/svg";
-const LINE_HEIGHT = 20;
+const LINE_HEIGHT = 18;
 const LINKS = 3; // for each output token, at most
-const WEAKEST = 0.05;
+const WEAKEST = 0.1;
 
 export class Alignment {
   #rows = []; // for each output token, its label and its links
@@ -14,7 +14,7 @@ export class Alignment {
 
   constructor({ onChoose }) {
     this.onChoose = onChoose;
-    this.element = card("alignment", "Alignment", el("p.hint", {}, "Source to output."), this.#columns);
+    this.element = card("alignment", "Alignment of source and output", this.#columns);
     this.#columns.style.setProperty("--line-height", `${LINE_HEIGHT}px`);
   }
 
@@ -39,7 +39,7 @@ export class Alignment {
 
   mark(query) {
     this.#rows.forEach((parts, index) => parts.forEach((part) => part.classList.toggle("chosen", index === query)));
-    reveal(this.#columns, this.#rows[query][0]);
+    if (this.#rows[query]) reveal(this.#columns, this.#rows[query][0]);
   }
 }
 

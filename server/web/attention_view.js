@@ -5,7 +5,8 @@ import { Inspection, OVERVIEW } from "./inspection.js";
 import { View } from "./view.js";
 import { Viewer } from "./viewer.js";
 
-const EXAMPLE = "The owl taught the fox a riddle about the moon. Years later, the fox taught the crow a riddle about the moon.";
+const EXAMPLE =
+  "The owl taught the fox a riddle about the moon. Years later, the fox taught the crow a riddle about the moon.";
 const MOST_GENERATED = 64;
 
 export class AttentionView extends View {

@@ -49,8 +49,8 @@ export function largestOf(values) {
 }
 
 /** One pixel for each cell of a map. Keys that a query cannot see stay clear. */
-export function paintMap(canvas, { rows, columns, data }) {
-  const [image, largest] = [new ImageData(columns, rows), largestOf(data)];
+export function paintMap(canvas, { rows, columns, data }, largest = largestOf(data)) {
+  const image = new ImageData(columns, rows);
   const pixels = image.data;
   for (let cell = 0; cell < data.length; cell++) {
     if (data[cell] === 0) continue;

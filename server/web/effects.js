@@ -1,6 +1,7 @@
 // What the switched-off heads did: each token's probability with them and without them.
 
 import { card, el, tokenLabel } from "./dom.js";
+import { ranking } from "./maps.js";
 
 const INVITATION = "Weights show where a head looks, not what it causes. Switch one off to see each probability change.";
 const NO_PREDICTIONS = "This model predicts no tokens. The maps of later layers show what changed.";
@@ -36,15 +37,17 @@ export class Effects {
   }
 }
 
+/** The largest change comes first, so each token has the one before it for context. */
 function changeTable(before, after) {
   const changes = before.map((token, index) => Math.exp(after[index].logprob) - Math.exp(token.logprob));
   const scale = Math.max(0.05, ...changes.map(Math.abs)); // so that a change of nothing does not fill a bar
   const percent = (token) => el("td", {}, `${(100 * Math.exp(token.logprob)).toFixed(1)}%`);
-  const rows = before.map((token, index) => {
+  const rows = ranking(changes.map(Math.abs)).map((index) => {
     const bar = el(changes[index] < 0 ? "i.loss" : "i.gain");
     bar.style.width = `${(50 * Math.abs(changes[index])) / scale}%`;
-    const name = el("th", { scope: "row" }, tokenLabel(token));
-    return el("tr", {}, name, el("td.bar", {}, bar), percent(token), percent(after[index]));
+    const context = el("span", {}, index ? tokenLabel(before[index - 1]).slice(-8) : "");
+    const name = el("th", { scope: "row" }, context, " ", tokenLabel(before[index]));
+    return el("tr", {}, name, el("td.bar", {}, bar), percent(before[index]), percent(after[index]));
   });
   const headings = ["Token", "Change", "On", "Off"].map((text) => el("th", { scope: "col" }, text));
   return el("table.bars", {}, el("thead", {}, el("tr", {}, ...headings)), el("tbody", {}, ...rows));

@@ -2,11 +2,13 @@
 
 import { largestOf, paintMap, themeColor } from "./colors.js";
 import { arrowStep, clamp, el, tokenLabel } from "./dom.js";
+import { peaksOf } from "./maps.js";
 
 const MARGIN = 84; // for the labels, in CSS pixels
 const LABEL_PITCH = 14;
 const LABEL_CHARACTERS = 11;
 const LARGEST_CELL = 44;
+const SMALLEST_DOT = 2.5; // smaller cells are drawn in blocks
 const FEWEST_IN_VIEW = 16;
 
 export class HeatMap {
@@ -17,7 +19,9 @@ export class HeatMap {
   #origin = [0, 0];
   #zoom = 1;
   #cell = 1; // its side, in CSS pixels
+  #largest = 1;
   #image = el("canvas");
+  #painted = null; // which part of the map the image holds
   #canvas = el("canvas", {
     tabindex: 0,
     role: "application",
@@ -30,13 +34,13 @@ export class HeatMap {
   });
   #tip = el("div.tip", { role: "status" });
   #frame = el("div.frame", {}, this.#canvas, this.#tip);
-  #largest = el("span");
+  #legendEnd = el("span");
   #zoomOut = el("button", { type: "button", "aria-label": "Zoom out", onclick: () => this.#zoomBy(0.5) }, "−");
   #zoomIn = el("button", { type: "button", "aria-label": "Zoom in", onclick: () => this.#zoomBy(2) }, "+");
 
   constructor({ onChoose }) {
     this.onChoose = onChoose;
-    const legend = el("span.legend", { title: "On a square-root scale" }, "0", el("i"), this.#largest);
+    const legend = el("span.legend", { title: "On a square-root scale" }, "0", el("i"), this.#legendEnd);
     const footer = el("footer", {}, el("span.hint", {}, "Each row attends to the columns."), legend);
     footer.append(this.#zoomOut, this.#zoomIn);
     this.element = el("div.heat-map", {}, this.#frame, footer);
@@ -49,8 +53,9 @@ export class HeatMap {
     }
     this.#map = map;
     this.#labels = [queries.map(tokenLabel), keys.map(tokenLabel)];
-    this.#largest.textContent = largestOf(map.data).toFixed(2);
-    paintMap(this.#image, map);
+    this.#largest = largestOf(map.data);
+    this.#legendEnd.textContent = this.#largest.toFixed(2);
+    this.#painted = null;
   }
 
   /** `key` is where to look if the cursor is not in this row already. */
@@ -122,12 +127,17 @@ export class HeatMap {
     this.#cell = Math.min(room / Math.max(rows, columns), LARGEST_CELL);
     const [height, width] = [rows * this.#cell, columns * this.#cell];
     const pen = this.#clearedTo(MARGIN + width + 2, MARGIN + height + 2);
-    pen.imageSmoothingEnabled = this.#cell * devicePixelRatio < 1;
-    pen.drawImage(this.#image, this.#origin[1], this.#origin[0], columns, rows, MARGIN, MARGIN, width, height);
+    const block = Math.ceil(SMALLEST_DOT / this.#cell);
+    const part = [this.#origin, this.#inView, block];
+    if (String(part) !== this.#painted) paintMap(this.#image, peaksOf(this.#map, ...part), this.#largest);
+    this.#painted = String(part);
+    pen.imageSmoothingEnabled = false;
+    pen.drawImage(this.#image, 0, 0, columns / block, rows / block, MARGIN, MARGIN, width, height);
     pen.strokeStyle = themeColor("line");
     pen.strokeRect(MARGIN - 0.5, MARGIN - 0.5, width + 1, height + 1);
     pen.strokeStyle = themeColor("marker");
-    pen.strokeRect(MARGIN - 0.5, this.#edge(0, this.#cursor[0]) - 0.5, width + 1, this.#cell + 1);
+    const top = this.#edge(0, this.#cursor[0] - ((this.#cursor[0] - this.#origin[0]) % block));
+    pen.strokeRect(MARGIN - 0.5, top - 0.5, width + 1, block * this.#cell + 1);
     if (this.#pointed) {
       pen.strokeStyle = themeColor("ink");
       pen.strokeRect(this.#edge(1, this.#pointed[1]), this.#edge(0, this.#pointed[0]), this.#cell, this.#cell);

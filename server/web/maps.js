@@ -34,14 +34,32 @@ export function rowOf({ columns, data }, query) {
   return data.subarray(query * columns, (query + 1) * columns);
 }
 
+/** A part of a map, with the largest weight of each `block` by `block` cells. A mean would hide a lone peak. */
+export function peaksOf(map, [top, left], [height, width], block) {
+  const [rows, columns] = [Math.ceil(height / block), Math.ceil(width / block)];
+  const data = new Float32Array(rows * columns);
+  for (let query = 0; query < height; query++) {
+    const row = rowOf(map, top + query);
+    for (let key = 0; key < width; key++) {
+      const cell = Math.floor(query / block) * columns + Math.floor(key / block);
+      data[cell] = Math.max(data[cell], row[left + key]);
+    }
+  }
+  return { rows, columns, data };
+}
+
 /** A row of tiles for each layer. A tile is one map, with the request fields that ask for just that map. */
 export function tilesOf(reply, kind) {
   const { layers, heads, stats } = reply.attention[kind];
   if (reply.reduce === "rollout") return [[{ ...rolloutTile(kind), map: mapAt(reply, kind, 0, 0) }]];
   return layers.map((layer, row) => {
     const reduced = (reduce, map) => ({
-      ...{ id: `${kind} ${layer} ${reduce}`, title: `Layer ${layer}, ${reduce} of heads`, column: reduce },
-      ...{ layer, map, fields: { kinds: [kind], layers: [layer], reduce } },
+      id: `${kind} ${layer} ${reduce}`,
+      title: `Layer ${layer}, ${reduce} of heads`,
+      column: reduce,
+      layer,
+      map,
+      fields: { kinds: [kind], layers: [layer], reduce },
     });
     if (reply.reduce !== "none") return [reduced(reply.reduce, mapAt(reply, kind, row, 0))];
     const tiles = heads.map((head, column) => ({

@@ -26,7 +26,7 @@ export class Viewer {
   #size = el("span.hint");
   #title = el("h2");
   #switch = el("input", { type: "checkbox", role: "switch", onchange: () => this.#flip(this.#tile) });
-  #switchLabel = el("label.check", {}, "Head on", this.#switch);
+  #switchLabel = el("label.check", {}, "Enabled", this.#switch);
   #figures = el("dl.figures");
   #heatMap = new HeatMap({ onChoose: (query) => this.#chooseQuery(query) });
   #text = new ShadedText({ onChoose: (query) => this.#chooseQuery(query) });
@@ -43,9 +43,10 @@ export class Viewer {
     this.#grid = new HeadGrid({ onChoose: (tile) => this.#chooseTile(tile), onSwitch });
     this.#effects.element.hidden = !live;
     const head = el("section.card.head", {}, this.#title, this.#switchLabel, this.#figures, this.#heatMap.element);
-    const side = el("div.side", {}, this.#text.element, this.#alignment.element, this.#effects.element);
+    const left = el("div.left", {}, this.#grid.element, this.#alignment.element);
+    const right = el("div.right", {}, this.#text.element, this.#effects.element);
     const toolbar = el("div.toolbar", {}, this.#kinds, this.#rollout, this.#size);
-    this.element = el("div.viewer", {}, toolbar, this.#alert, el("div.panels", {}, this.#grid.element, head, side));
+    this.element = el("div.viewer", {}, toolbar, this.#alert, el("div.panels", {}, left, head, right));
     this.#loadingMap = new Task(head, this.#alert);
     this.#masking = new Task(this.#effects.element, this.#alert);
     onThemeChange(() => this.#inspection && this.#showTiles());
@@ -64,13 +65,16 @@ export class Viewer {
 
   #chooseKind(kind) {
     const [layers, { queries, keys }] = [this.#inspection.tiles[kind], this.#inspection.axes[kind]];
-    const tiles = layers.flat();
+    // Early cross-attention tends to follow the token before, and only later layers the one being written.
+    const tiles = layers.slice(kind === "cross" ? layers.length >> 1 : 0).flat();
     const interest = tiles.map((tile) => interestOfRows(tile.map, kind).reduce((sum, value) => sum + value));
     [this.#kind, this.#tile, this.#query] = [kind, tiles[ranking(interest)[0]], null];
     for (const button of this.#kinds.children) button.ariaPressed = button.value === kind;
     this.#rollout.hidden = !this.live || kind === "cross";
     const { layers: numbers, heads } = this.#inspection.reply.attention[kind];
-    this.#size.textContent = `${numbers.length} × ${heads.length} heads, ${queries.length} × ${keys.length} tokens`;
+    const sizes = { Layers: numbers.length, Heads: heads.length, Tokens: `${queries.length} × ${keys.length}` };
+    this.#size.textContent = Object.entries(sizes).map((pair) => pair.join(" ")).join(" · ");
+    this.#alignment.element.hidden = kind !== "cross";
     this.#showTiles();
   }
 
@@ -90,7 +94,6 @@ export class Viewer {
       const map = await inspection.wholeMap(kind, tile, signal);
       signal.throwIfAborted();
       this.#map = map;
-      this.#alignment.element.hidden = kind !== "cross";
       for (const panel of this.#mapPanels) panel.show(map, inspection.axes[kind]);
       this.#chooseQuery(this.#query ?? ranking(interestOfRows(map, kind))[0]);
     });

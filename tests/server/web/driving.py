@@ -1,0 +1,42 @@
+"""Steps that the browser tests share."""
+
+import re
+
+from playwright.sync_api import expect
+
+MARKUP = "</script><img src=x onerror=alert(1)><b>bold</b> $model"
+
+
+def settle(page):
+    expect(page.locator("[aria-busy=true]")).to_have_count(0)
+
+
+def open_page(page, server, view="attention"):
+    page.goto(f"{server.url}/#{view}")
+    expect(page.locator(f"#{view} .result > *").first).to_be_visible()
+    settle(page)
+
+
+def inspect(page, model, text=None):
+    form = page.locator("#attention form")
+    form.get_by_label("Model").select_option(model)
+    if text:
+        form.get_by_label("Input").fill(text)
+    form.get_by_role("button", name="Inspect").click()
+    settle(page)
+
+
+def choose_head(page, layer, head):
+    page.get_by_role("button", name=f"Layer {layer}, head {head}", exact=True).click()
+    settle(page)
+
+
+def cell_at_cursor(page, key="ArrowLeft"):
+    """Presses a key in the heat map, and reads the tip: the row, the column and the weight."""
+    page.locator(".heat-map canvas").press(key)
+    return tip(page)
+
+
+def tip(page):
+    weight, row, column = re.search(r"([\d.]+) row (\d+), column (\d+)$", page.locator(".tip").text_content()).groups()
+    return int(row), int(column), float(weight)
