@@ -1,8 +1,8 @@
 """Guesses a sequence's next tokens by finding where its last few stood before."""
 
 _NGRAM_SIZES = (4, 3, 2)
-_LONGEST = 15
-_LONGEST_PAUSE = 16
+_SHORTEST, _LONGEST = 3, 15
+_LONGEST_PAUSE = 16  # tokens
 
 
 class Drafter:
@@ -13,26 +13,25 @@ class Drafter:
         self._source_length = len(source)
         self._follower: dict[tuple[int, ...], int] = {}  # an n-gram -> the index after its latest appearance
         self._indexed = 0
-        self._length = 3
+        self._length = _SHORTEST
         self._misses = 0
-        self._pause = 0
+        self._resume_at = 0
 
-    def draft(self, tokens: list[int], room: int) -> list[int]:
-        if self._pause:
-            self._pause -= 1
-            return []
+    def draft(self, tokens: list[int]) -> list[int]:
         text = self._text
         text += tokens[len(text) - self._source_length :]
+        if len(text) < self._resume_at:
+            return []
         for end in range(self._indexed, len(text)):
             for size in _NGRAM_SIZES:
                 self._follower[tuple(text[max(end - size, 0) : end])] = end
         self._indexed = len(text)
         for size in _NGRAM_SIZES:
             if start := self._follower.get(tuple(text[-size:])):
-                return text[start : start + max(min(room, self._length), 0)]
+                return text[start : start + self._length]
         return []
 
     def learn(self, drafted: int, accepted: int) -> None:
-        self._length = min(2 * self._length + 1, _LONGEST) if accepted == drafted else max(3, accepted)
+        self._length = min(2 * self._length + 1, _LONGEST) if accepted == drafted else max(_SHORTEST, accepted)
         self._misses = 0 if accepted else self._misses + 1
-        self._pause = min(2**self._misses // 8, _LONGEST_PAUSE)
+        self._resume_at = len(self._text) + 1 + min(2**self._misses // 8, _LONGEST_PAUSE)

@@ -30,8 +30,10 @@ class Embedder:
     def __init__(self, model: Transformer, limits: Limits) -> None:
         self._model = model
         self._budget = limits.max_batch_tokens
-        # A model made to generate seldom embeds, so it spends no start-up time on graphs for that.
-        buckets = [] if model.head else model.ops.buckets(self._budget)
+        # A model made to generate seldom embeds, so it spends no start-up time on many graphs for that.
+        buckets = model.ops.buckets(self._budget)
+        if model.head and not model.config.embedder and len(buckets) > 1:
+            buckets = []
         self._pass = PackedPass(model.first_stack, buckets, max(limits.max_len, self._budget))
         self._open: dict[int, _Progress] = {}
         self._queue: deque[_Progress] = deque()

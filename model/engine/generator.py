@@ -87,8 +87,7 @@ class Generator:
         self._collect()
         self._launched = launched
         # Drafts continue the last token, so the host must know it before it plans again.
-        may_draft = len(self.scheduler.running) < self.scheduler.limits.max_draft_rows
-        if not self._run_ahead or may_draft or step.speculates:
+        if not self._run_ahead or step.speculates or self.scheduler.hopes_to_draft():
             self._collect()
         if not step.size and self._stalled:
             _wait_for_masks(self._stalled, futures.FIRST_COMPLETED)

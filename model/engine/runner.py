@@ -45,10 +45,10 @@ class Runner:
 
         self.cache = model.new_cache((limits.pages + 1) * PAGE)
         self._stride = (pages_for(limits.max_len) + 2) * PAGE  # a beam's last page may reach past the limit
-        shape = (len(Table), limits.max_rows + 1, self._stride)
+        shape = (len(Table) if model.encoder else Table.SOURCE_SLOTS, limits.max_rows + 1, self._stride)
         self._tables = torch.empty(shape, dtype=torch.int32, device=ops.device)
         self._tables[:, -1] = 0  # padding uses the last row: token 0, stored in page 0
-        self._history, self._slots, source_slots = self._tables.flatten(1)
+        self._history, *slot_tables = self._tables.flatten(1)
         self._beam_scores = torch.zeros(limits.max_rows, device=ops.device)
         self._hidden = torch.zeros((limits.max_batch_tokens, config.width), dtype=ops.dtype, device=ops.device)
         self._logits = torch.empty((max_picks, config.vocab_size), device=ops.device)
@@ -56,7 +56,6 @@ class Runner:
 
         spare_cell = limits.max_rows * self._stride
         token_buckets, pick_buckets = ops.buckets(limits.max_batch_tokens), ops.buckets(max_picks)
-        slot_tables = [self._slots, source_slots] if model.encoder else [self._slots]
         tiles = ops.span_tiles(model.decoder.config.attention.group)
         self._trunk = Graphs(ops, self._run_trunk, token_buckets, (spare_cell, 0), slot_tables, tiles, limits.max_rows)
         self._head = Graphs(ops, self._run_head, pick_buckets, (0,))

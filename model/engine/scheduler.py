@@ -8,7 +8,6 @@ from collections import deque
 
 import numpy as np
 
-from .drafts import Drafter
 from .limits import PAGE, Limits, pages_for
 from .pages import PagePool, slots_of
 from .sequence import Sequence
@@ -39,7 +38,7 @@ class Scheduler:
         budget = self.limits.max_batch_tokens
         if streaming:
             budget = min(budget, rows + self.limits.busy_batch_tokens)
-        draft_room = (self.limits.max_draft_rows - rows) // max(len(self.running), 1) if not self.waiting else 0
+        draft_room = self._draft_room()
 
         for sequence in self.running:  # preemption shortens this list from its far end
             self._advance(sequence, step, budget, draft_room)
@@ -54,6 +53,10 @@ class Scheduler:
                 started.append((sequence, sequence.computed))
             self._advance(sequence, step, budget, 0)
         return step, started
+
+    def hopes_to_draft(self) -> bool:
+        """Whether some sequence, as far as the host has seen it, is repeating earlier text."""
+        return self._draft_room() > 0 and any(sequence.draft() for sequence in self.running)
 
     def end(self, sequence: Sequence) -> None:
         sequence.done = True
@@ -125,16 +128,17 @@ class Scheduler:
             step.echoes.append(Echo(sequence, token, prompt[sequence.echoed + 1 : end + 1]))
             sequence.echoed = end if end < len(prompt) - 1 else len(prompt)
 
+    def _draft_room(self) -> int:
+        """Drafts for each sequence. They are nearly free only while a step is small."""
+        rows = self.limits.max_rows - len(self._free_rows)
+        return 0 if self.waiting or not rows else (self.limits.max_draft_rows - rows) // len(self.running)
+
     def _draft(self, sequence: Sequence, step: Step, room: int) -> list[int]:
         """Guess the next tokens of a sequence that is decoding, and put them where the step will read them."""
-        decoding = sequence.computed + 1 == sequence.length == len(sequence.tokens)
-        if not decoding or sequence.search or sequence.grammar:
+        if not sequence.computed + 1 == sequence.length == len(sequence.tokens):
             return []
-        sequence.drafter = sequence.drafter or Drafter(sequence.request.source)
         spare_slots = (len(sequence.pages) + self.pool.available) * PAGE - sequence.length
-        drafts = sequence.drafter.draft(
-            sequence.tokens, min(room, spare_slots, sequence.final_length - sequence.length - 1)
-        )
+        drafts = sequence.draft()[: max(min(room, spare_slots, sequence.final_length - sequence.length - 1), 0)]
         if drafts:
             self._grow(sequence, step, sequence.length + len(drafts))
             step.writes.append(Write(Table.TOKENS, sequence.rows[0], sequence.length, drafts))

@@ -67,6 +67,12 @@ class Sequence:
             self._page_keys.append(hashlib.sha256(before + page.tobytes()).digest())
         return self._page_keys[index]
 
+    def draft(self) -> list[int]:
+        if self.search or self.grammar:
+            return []
+        self.drafter = self.drafter or Drafter(self.request.source)
+        return self.drafter.draft(self.tokens)
+
     def restart(self) -> None:
         """Forget what was on the device. Beams begin again; a single sequence keeps its tokens."""
         self.computed = self.published = 0
