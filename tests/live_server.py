@@ -45,12 +45,12 @@ def free_port():
 
 
 @contextmanager
-def live_server(*models, stderr=None, **settings):
+def live_server(*models, command=TERCET, stderr=None, **settings):
     """Settings go in as environment variables: `max_queue=2` is TERCET_MAX_QUEUE=2."""
     port = free_port()
     settings = {"port": port, "device": "cpu"} | settings
     environment = os.environ | {f"TERCET_{name.upper()}": str(value) for name, value in settings.items()}
-    process = subprocess.Popen([*TERCET, "serve", *map(str, models)], env=environment, stderr=stderr)
+    process = subprocess.Popen([*command, "serve", *map(str, models)], env=environment, stderr=stderr)
     url = f"http://127.0.0.1:{port}"
     try:
         with httpx.Client(base_url=url, timeout=300, trust_env=False) as http:
