@@ -11,7 +11,7 @@ def tanh(x: tl.tensor) -> tl.tensor:
 
 @triton.jit
 def soft_cap(x: tl.tensor, CAP: tl.constexpr) -> tl.tensor:
-    if CAP:
+    if CAP is not None:
         x = tanh(x * (1 / CAP)) * CAP
     return x
 

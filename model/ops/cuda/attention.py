@@ -11,6 +11,8 @@ from ..operands import Scoring, Spans
 from .activations import soft_cap
 from .card import Card, blocks_for, power_of_two, wait_for_inputs
 
+MAX_NARROW_TOKENS = 32  # a causal batch up to this size, such as a draft, is too little work for wide tiles
+
 _NARROW_ROWS, _WIDE_ROWS = 16, 128  # a row is one head of one query
 _MAX_SPLITS = 32
 _LOG2_E = tl.constexpr(1.4426950408889634)
@@ -21,6 +23,7 @@ class _Tile(NamedTuple):
     rows: int
     keys: int
     warps: int
+    stages: int  # keys are found through their slots, so loading two tiles ahead takes five
     may_split: bool = False
 
 
@@ -65,23 +68,26 @@ class Attention:
                 SCALE=scoring.scale,
                 CAUSAL=scoring.causal,
                 WINDOW=scoring.window,
-                SOFT_CAP=scoring.soft_cap,
+                SOFT_CAP=scoring.soft_cap or None,
                 REACH=0 if scoring.bias is None else scoring.bias.shape[1] // 2,
                 HEAD_BLOCK=head_block,
                 ROWS=tile.rows,
                 KEYS=tile.keys,
                 MAX_SPLITS=_MAX_SPLITS,
                 num_warps=tile.warps,
-                num_stages=3,
+                num_stages=tile.stages,
             )
 
         head_bytes = head_block * queries.itemsize
-        narrow = _Tile(_NARROW_ROWS, min(16384 // head_bytes, 128 if queries.itemsize == 2 else 32), 4, may_split=True)
+        narrow = _narrow_tile(head_bytes, queries.itemsize)
         few = span_tiles(group)[0]
         if spans.tile <= few:
             # Without grouped heads there can be thousands of short programs, and a warp each keeps more of them going.
             is_crowd = group == 1 and head_bytes <= 128 and capacity * kv_heads >= 8 * self._card.processors
-            launch(_Tile(_NARROW_ROWS, 32, 1) if is_crowd else narrow, 1, few, capacity)
+            launch(_Tile(_NARROW_ROWS, 32, 1, 3) if is_crowd else narrow, 1, few, capacity)
+            return mixed
+        if scoring.causal and tokens <= MAX_NARROW_TOKENS:
+            launch(narrow, 1, min(tokens, spans.tile), capacity)
             return mixed
         # A graph's table has room for far more spans than it usually holds, so the grid is cut to what fills the card.
         filling = blocks_for(self._resident, kv_heads)
@@ -92,15 +98,20 @@ class Attention:
         return mixed
 
 
+def _narrow_tile(head_bytes: int, itemsize: int) -> _Tile:
+    most_keys, stages = (128, 5) if itemsize == 2 else (32, 3)
+    return _Tile(_NARROW_ROWS, max(min(16384 // head_bytes, most_keys), 16), 4, stages, may_split=True)
+
+
 def _wide_tile(head_bytes: int, itemsize: int, scoring: Scoring) -> _Tile:
     """All of these fit the 99 KiB of shared memory that the smallest cards give a program."""
     if itemsize == 4:  # float32 has no tensor cores, and its operands take registers
-        return _Tile(32 if head_bytes <= 512 else 16, 32 if head_bytes <= 256 else 16, 4)
+        return _Tile(32 if head_bytes <= 512 else 16, 32 if head_bytes <= 256 else 16, 4, 3)
     if head_bytes > 256:
-        return _Tile(64, 32 if head_bytes <= 512 else 16, 4)
+        return _Tile(64, 32 if head_bytes <= 512 else 16, 4, 5)
     if scoring.causal and scoring.bias is None:
-        return _Tile(_WIDE_ROWS, 64, 4 if head_bytes <= 128 else 8)
-    return _Tile(64, 64 if scoring.bias is None else 32, 4)  # an encoder's texts are often short
+        return _Tile(_WIDE_ROWS, 64, 4 if head_bytes <= 128 else 8, 5)
+    return _Tile(64, 64 if scoring.bias is None else 32, 4, 5)  # an encoder's texts are often short
 
 
 @triton.jit(
@@ -154,7 +165,8 @@ def _attend(
     span_count = tl.load(count)
     wait_for_inputs(PDL)
 
-    for span in range(tl.program_id(1), span_count, tl.num_programs(1)):
+    # Hoisting addresses out of this loop would cost the registers that let three programs share a processor.
+    for span in tl.range(tl.program_id(1), span_count, tl.num_programs(1), disable_licm=True):
         entry = table + span * 5
         token, query_count, position = tl.load(entry).to(tl.int64), tl.load(entry + 1), tl.load(entry + 2)
         span_slots, key_count = slots + tl.load(entry + 3), tl.load(entry + 4)
@@ -191,7 +203,7 @@ def _attend(
                 value = tl.load(values + places, present[:, None] & (dims < HEAD_SIZE), 0.0)
 
                 scores = tl.dot(query, tl.trans(key), input_precision="ieee")
-                if SOFT_CAP or bias is not None:
+                if SOFT_CAP is not None or bias is not None:
                     scores = soft_cap(scores * SCALE, SOFT_CAP)
                     if bias is not None:
                         distances = tl.minimum(tl.maximum(key_positions[None, :] - positions[:, None], -REACH), REACH)
@@ -208,9 +220,7 @@ def _attend(
                 sums = tl.dot(weights.to(value.dtype), value, sums * decay[:, None], input_precision="ieee")
 
             target = mixed + (token * KV_HEADS + kv_head) * (GROUP * HEAD_SIZE)
-            if arrivals is None:
-                _store_rows(target, sums, mass, rows, query_count, KV_HEADS, GROUP, HEAD_SIZE)
-            elif splits == 1:
+            if arrivals is None or splits == 1:
                 _store_rows(target, sums, mass, rows, query_count, KV_HEADS, GROUP, HEAD_SIZE)
             else:
                 block = span * tl.num_programs(0) + tl.program_id(0)

@@ -42,7 +42,7 @@ class KernelOps(Ops):
         residual: Tensor | None = None,
         out: Tensor | None = None,
     ) -> Tensor:
-        is_few = len(x) <= few_rows.MAX_ROWS
+        is_few = few_rows.suits(len(x), linear.matrix)
         if norm and not (is_few and few_rows.fuses(norm)):
             x, norm = self.norm(x, norm), None
         if not is_few:
@@ -72,8 +72,7 @@ class KernelOps(Ops):
         return attention.span_tiles(group)
 
     def kernel_sizes(self) -> tuple[int, ...]:
-        """Batch sizes that between them reach every kernel that a batch of any size can."""
-        return (1, 2, few_rows.MAX_ROWS + 1, *([int8.MAX_ROWS + 1] if self.int8 else []))
+        return (1, few_rows.MAX_ROWS, attention.MAX_NARROW_TOKENS + 1, *([int8.MAX_ROWS + 1] if self.int8 else []))
 
 
 class CudaOps(KernelOps):
@@ -93,6 +92,7 @@ class CudaOps(KernelOps):
         torch.cuda.synchronize()  # kernels read weights without waiting for those before them
         return matrix
 
+    @torch.inference_mode()  # torch keeps tensors of its own from one recording to the next, so the mode must not vary
     def capture(self, run: Callable[[], Result]) -> Callable[[int], Result]:
         # A plain run comes first: compiling, loading kernels and setting cuBLAS up on a stream cannot be recorded.
         torch.cuda.synchronize()

@@ -24,11 +24,12 @@ class Card:
 
     @property
     def options(self) -> dict[str, bool]:
-        """What every launch passes, to the kernel and to Triton."""
-        return dict.fromkeys(("PDL", "launch_pdl"), self.capability >= 90)
+        """What a launch passes by default, to the kernel and to Triton."""
+        overlaps = self.capability >= 90
+        return {"PDL": overlaps, "launch_pdl": overlaps, "enable_fp_fusion": True}
 
     def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
-        kernel[grid](*arguments, **constants, **self.options)
+        kernel[grid](*arguments, **self.options | constants)
 
 
 @triton.jit

@@ -4,7 +4,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..operands import Linear, Norm
+from ..operands import Linear, Matrix, Norm
 from .activations import activate, soft_cap
 from .card import Card, blocks_for, power_of_two, wait_for_inputs
 from .int8 import GROUP, as_float
@@ -13,6 +13,12 @@ MAX_ROWS = 4
 
 _RUN = tl.constexpr(8)  # neighbouring inputs that one thread loads and sums
 _TILE_BYTES = 16384
+_LARGE_BYTES = 24 << 20
+
+
+def suits(rows: int, matrix: Matrix) -> bool:
+    """With several rows this kernel's gain is the launches it saves, which count for little beside a large weight."""
+    return rows == 1 or (rows <= MAX_ROWS and (matrix.scales is not None or matrix.data.nbytes <= _LARGE_BYTES))
 
 
 def fuses(norm: Norm) -> bool:
@@ -23,10 +29,13 @@ def fuses(norm: Norm) -> bool:
 def project(card: Card, x: Tensor, linear: Linear, norm: Norm | None, residual: Tensor | None, y: Tensor) -> Tensor:
     matrix, row_block = linear.matrix, 1 if len(x) == 1 else MAX_ROWS
     # With several rows a thread has sums for each, and registers for fewer inputs.
-    step = min(max(power_of_two(matrix.inputs), 256), 2048 if row_block == 1 else 1024)
+    whole_row = max(power_of_two(matrix.inputs), 256)
+    step = min(whole_row, 2048 if row_block == 1 else 1024)
     output_block = min(_TILE_BYTES // (step * matrix.data.itemsize), 8)
     while output_block > 2 and matrix.outputs < 2 * card.processors * output_block:
         output_block //= 2
+    if row_block == 1 and output_block == 2:  # so few outputs leave room to load more of them before the wait
+        step = min(whole_row, 4096)
     card.launch(
         _project,
         (blocks_for(matrix.outputs, output_block),),
@@ -36,7 +45,7 @@ def project(card: Card, x: Tensor, linear: Linear, norm: Norm | None, residual: 
         EPS=norm and norm.eps,
         ACTIVATION=linear.activation,
         GATED=linear.gated,
-        SOFT_CAP=linear.soft_cap,
+        SOFT_CAP=linear.soft_cap or None,
         ROW_BLOCK=row_block,
         OUTPUT_BLOCK=output_block,
         STEP=step,
@@ -89,7 +98,7 @@ def _project(
         inputs = tl.max_contiguous(tl.arange(start, start + STEP), _RUN)[None, None, :]
         tile = tl.load(weights + weight_rows * INPUTS + inputs, inputs < INPUTS, 0, eviction_policy="evict_first")
         if scales is not None:
-            groups = tl.arange(start // _RUN, (start + STEP) // _RUN)[None, None, :] // (GROUP // _RUN)
+            groups = tl.arange(start // GROUP, (start + STEP) // GROUP)[None, None, :]
             factors = tl.load(scales + weight_rows * tl.cdiv(INPUTS, GROUP) + groups, groups * GROUP < INPUTS, 0.0)
         if gain is not None:
             gains = tl.load(gain + inputs, inputs < INPUTS, 0.0)
@@ -106,7 +115,8 @@ def _project(
             states *= gains
         sums = _sum_runs(states * as_float(tile))
         if scales is not None:
-            sums *= factors.to(tl.float32)
+            for_each_run = tl.broadcast_to(factors[:, :, :, None], (1, OUTPUT_BLOCK, STEP // GROUP, GROUP // _RUN))
+            sums *= tl.reshape(for_each_run, (1, OUTPUT_BLOCK, STEP // _RUN)).to(tl.float32)
         totals += sums
 
     result = tl.sum(totals, 2)

@@ -45,7 +45,7 @@ def project(card: Card, x: Tensor, linear: Linear, residual: Tensor | None, out:
         WIDTH=linear.width,
         ACTIVATION=linear.activation,
         GATED=linear.gated,
-        SOFT_CAP=linear.soft_cap,
+        SOFT_CAP=linear.soft_cap or None,
         BLOCK=_COLUMNS,
     )
     return y

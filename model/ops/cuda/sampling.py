@@ -42,6 +42,7 @@ def sample(card: Card, logits: Tensor, draws: Draws, history: Tensor) -> Tensor:
         ALL_CHUNKS=power_of_two(chunks),
         ALL_BLOCKS=power_of_two(blocks),
         num_warps=8,
+        enable_fp_fusion=False,  # fused sums can round differently in each thread, and all must take one branch
     )
     return tokens
 

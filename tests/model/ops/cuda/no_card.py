@@ -7,12 +7,14 @@ from types import SimpleNamespace
 from unittest.mock import patch
 
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from triton import knobs
 from triton.backends.compiler import GPUTarget
 
 from tercet.model import config as c
 from tercet.model.engine.engine import Engine, ModelLanes
 from tercet.model.engine.limits import Limits
+from tercet.model.engine.warm_up import warm_up
 from tercet.model.ops.cuda.backend import KernelOps
 from tercet.model.ops.cuda.card import Card
 from tercet.model.parameters import parameter_shapes
@@ -54,11 +56,18 @@ _T5 = c.StackConfig(
     c.AttentionConfig(16, 16, 64, 1.0),
     c.FeedForwardConfig(2816, "gelu_tanh", gated=True),
     _RMS,
-    c.RelativePositions(32, 128),
+    relative_bias=c.RelativePositions(32, 128),
     final_norm=True,
 )
 _BART = _biased_stack(1024, 16, embedding_norm=True)
 _GPT2 = _biased_stack(768, 12, "gelu_tanh", replace(_LAYER, placement="pre"), final_norm=True)
+_LABELS = c.ReadoutConfig(("lasttoken",), (c.Dense(1024, 3),))
+_MODERNBERT = c.StackConfig(
+    (c.LayerConfig(_ROTARY, 65),),
+    c.AttentionConfig(12, 12, 64, 0.125),
+    c.FeedForwardConfig(1152, "gelu", gated=True),
+    c.NormConfig("layer", 1e-5),
+)
 _MINILM = _biased_stack(384, 12, token_types=2, embedding_norm=True)
 
 # One layer of each is enough: the others use the same kernels.
@@ -71,6 +80,8 @@ SHAPES = {
     "gpt2": c.ModelConfig(50257, 768, 1024, decoder=_GPT2, head=c.HeadConfig(tied=True)),
     "flan-t5-large": c.ModelConfig(32128, 1024, None, _T5, _T5, c.HeadConfig(tied=False), decoder_start_token=0),
     "bart-large": c.ModelConfig(50265, 1024, 1024, _BART, _BART, c.HeadConfig(True, True), decoder_start_token=2),
+    "bart-mnli": c.ModelConfig(50265, 1024, 1024, _BART, _BART, classifier=_LABELS, decoder_start_token=2),
+    "modernbert": c.ModelConfig(50368, 768, 8192, encoder=_MODERNBERT),
     "minilm-l6": c.ModelConfig(30522, 384, 512, encoder=_MINILM),
 }
 
@@ -85,7 +96,7 @@ class AbsentCard(Card):
     def launch(self, kernel, grid, *arguments, **constants):
         assert min(grid) > 0 and max(grid[1:], default=0) <= 65535
 
-        options = constants | self.options
+        options = self.options | constants
 
         def compile_it():
             with self._driver():
@@ -121,11 +132,25 @@ class DatalessOps(KernelOps):
         return lambda: [torch.zeros(tensor.shape, dtype=tensor.dtype).numpy() for tensor in tensors]
 
 
-def warmed_up(shape, capability, dtype=torch.bfloat16, int8=False):
-    """The engine and its card, whose `launches` hold a function that compiles each kernel."""
-    config, card = SHAPES[shape], AbsentCard(capability, PROCESSORS[capability])
-    ops = DatalessOps(torch.device("meta"), dtype, int8, card)
+class CopiesGiveZeros(TorchDispatchMode):
+    """Inspection copies its maps straight to the host. Any other wait for the device's data still fails."""
+
+    def __torch_dispatch__(self, op, types, arguments=(), settings=None):
+        if op is torch.ops.aten.copy_.default and arguments[1].is_meta and not arguments[0].is_meta:
+            return arguments[0].zero_()
+        return op(*arguments, **settings or {})
+
+
+def dataless_ops(capability, dtype=torch.bfloat16, int8=False):
+    """The ops and their card, whose `launches` hold a function that compiles each kernel."""
+    card = AbsentCard(capability, PROCESSORS[capability])
+    return DatalessOps(torch.device("meta"), dtype, int8, card), card
+
+
+def warmed_up(shape, capability, **precision):
+    config, (ops, card) = SHAPES[shape], dataless_ops(capability, **precision)
     tensors = {name: torch.empty(size, device="meta") for name, size in parameter_shapes(config).items()}
     lanes = ModelLanes(Transformer(config, tensors, ops, 512), Limits(512, 4096, 128, max_batch_tokens=256))
-    lanes.warm_up()
+    with CopiesGiveZeros():
+        warm_up(lanes)
     return Engine({MODEL: lanes}), card

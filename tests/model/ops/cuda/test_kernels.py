@@ -16,7 +16,7 @@ every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
 
 
 @every_dtype
-@pytest.mark.parametrize("case", cases.CASES)
+@pytest.mark.parametrize("case", list(cases.CASES))
 def test_op_agrees_with_the_reference(case, dtype):
     cases.CASES[case](kernel_ops(dtype))
 
@@ -66,6 +66,7 @@ ATTENTION = {
     "split in a window": {"sequences": [(8, 900)], "causal": True, "window": 400},
     "split with a bias": {"sequences": [(3, 520)], "causal": True, "reach": 30, "heads": 2},
     "split for beams": {"sequences": [(12, 400)], "heads": 2, "head_size": 128},
+    "split for a draft": {"sequences": [(11, 600), (2, 30)], "causal": True, "kv_heads": 1},
     "the largest heads": {"sequences": [(2, 200)], "causal": True, "heads": 2, "kv_heads": 1, "head_size": 256},
     "a group above a tile": {"sequences": [(1, 300), (1, 2)], "causal": True, "heads": 20, "kv_heads": 1},
     "tiles inside a window": {"sequences": [(300, 300)], "window": 140, "paged": False, "heads": 1, "kv_heads": 1},

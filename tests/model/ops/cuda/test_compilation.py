@@ -1,0 +1,88 @@
+"""What can be known about a card without one: the kernels compile for it, fit it, and are all ready after warm-up."""
+
+import re
+
+import pytest
+import torch
+
+from tercet.model.engine.messages import Beams, Embed, Encode, Generate, Heads, Inspect, Rules, Sampling
+from tests.driver import MODEL, flat, run
+from tests.model.ops import cases
+from tests.model.ops.cuda.no_card import SHAPES, SHARED_BYTES, CopiesGiveZeros, dataless_ops, warmed_up
+
+BUILDS = [
+    *((shape, capability, "bfloat16") for shape in SHAPES for capability in SHARED_BYTES),
+    *((shape, 89, dtype) for shape in ("qwen3-0.6b", "gemma-2b", "flan-t5-large") for dtype in ("float32", "float16")),
+    *((shape, capability, "int8") for shape in ("llama-8b", "gpt2") for capability in SHARED_BYTES),
+    ("gemma-2b", 90, "float32"),
+]
+USUAL_BUILDS = [("smollm2-135m", 90, "bfloat16"), ("minilm-l6", 80, "bfloat16"), ("gemma-2b", 89, "bfloat16")]
+
+
+def precision(name):
+    return {"int8": True} if name == "int8" else {"dtype": getattr(torch, name)}
+
+
+@pytest.mark.parametrize(
+    ("shape", "capability", "weights"),
+    [pytest.param(*build, marks=[] if build in USUAL_BUILDS else [pytest.mark.full]) for build in BUILDS],
+)
+def test_kernels_compile_fit_the_card_and_write_nothing_before_their_wait(shape, capability, weights):
+    _, card = warmed_up(shape, capability, **precision(weights))
+    assert {"_embed", "_project", "_attend"} <= {name for name, _ in card.launches}
+    check_kernels(card)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("weights", ["float32", "bfloat16", "int8"])
+def test_kernels_compile_for_odd_shapes_and_every_option(weights):
+    ops, card = dataless_ops(90, **precision(weights))
+    for case in (cases.WEIGHT_CASES if ops.int8 else cases.CASES).values():
+        if getattr(case, "func", None) is cases.agrees:
+            case.args[0](cases.Side(ops, ops.dtype), **case.keywords)
+    check_kernels(card)
+
+
+def check_kernels(card):
+    capability = card.capability
+    for (name, _), compile_it in card.launches.items():
+        kernel = compile_it()
+        assert kernel.metadata.shared <= SHARED_BYTES[capability], name
+        before, *after = kernel.asm["ptx"].split("griddepcontrol.wait")
+        assert len(after) == (capability >= 90) == kernel.metadata.launch_pdl, name
+        if after:
+            assert not re.search(r"\b(st\.global|atom|red)\.", before), name
+            assert not re.search(r"\b(bra|ret)\b", before), f"some programs of {name} may not wait"
+
+
+def varied_requests(config, longest=301):
+    """Odd sizes on both sides of every bound, so that tensors also start at odd places."""
+    for at, size in enumerate([1, 2, 3, 5, 16, 17, 67, 131, longest]):
+        ids, first_id = [5] * size, 10 * at
+        source, tokens = ids if config.encoder else [], ids if config.decoder else []
+        yield Embed(first_id, MODEL, *flat([ids, ids[:3]]), classify=bool(config.classifier))
+        yield Encode(first_id + 1, MODEL, *flat([ids]), layers=[1])
+        maps = [Heads("cross" if source and tokens else "encoder" if source else "decoder", [0], [1])]
+        yield Inspect(first_id + 2, MODEL, source, tokens, tokens[1:], maps)
+        if config.head:
+            prompt = [0] if source else ids
+            options = {"sampling": Sampling(0.8, 40, 0.9), "rules": Rules(repetition_penalty=1.2), "logprobs": 3}
+            yield Generate(first_id + 3, MODEL, prompt, 2, source, n=3, prompt_logprobs=not source, **options)
+            yield Generate(first_id + 4, MODEL, prompt, 2, source, beams=Beams(3))
+
+
+@pytest.mark.parametrize(
+    ("shape", "weights"),
+    [
+        ("qwen3-0.6b", "int8"),
+        ("bart-large", "bfloat16"),
+        *(pytest.param(shape, "float16", marks=pytest.mark.full) for shape in SHAPES),
+    ],
+)
+def test_no_request_needs_a_kernel_that_warm_up_did_not_compile(shape, weights):
+    engine, card = warmed_up(shape, 90, **precision(weights))
+    compiled = set(card.launches)
+    with CopiesGiveZeros():
+        answers = run(engine, *varied_requests(SHAPES[shape]), steps_apart=2)
+    assert not any(answer.failure for answer in answers)
+    assert set(card.launches) == compiled
