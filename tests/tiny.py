@@ -102,11 +102,13 @@ def oracle(name):
 
 def randomize(model):
     with torch.no_grad():
-        for parameter in model.parameters():
+        for name, parameter in model.named_parameters():
             if parameter.dim() == 1:
                 parameter.add_(torch.randn_like(parameter) * 0.2)
             elif parameter.requires_grad:  # the others are tables of sinusoids
                 parameter.normal_(std=1.5 * parameter.shape[1] ** -0.5)
+            if name.endswith("Attention.q.weight"):  # T5 does not scale its scores: its queries have learned to
+                parameter.mul_(model.config.d_kv**-0.5)
         if hasattr(model, "final_logits_bias"):
             model.final_logits_bias.normal_(std=0.5)
     return model.eval()

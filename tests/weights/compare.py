@@ -66,4 +66,8 @@ def assert_generates_alike(engine, model, prompt, source=(), steps=12):
 def assert_same_direction(ours, theirs):
     cosines = (ours * theirs).sum(axis=1) / np.linalg.norm(ours, axis=1) / np.linalg.norm(theirs, axis=1)
     assert cosines.min() >= 0.99999
+
+
+def assert_same_vectors(ours, theirs):
+    assert_same_direction(ours, theirs)
     np.testing.assert_allclose(np.linalg.norm(ours, axis=1), np.linalg.norm(theirs, axis=1), rtol=1e-4)

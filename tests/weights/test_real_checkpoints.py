@@ -81,7 +81,7 @@ def test_embedder_matches_sentence_transformers_and_cuts_where_it_does(name):
         [SHORT, LONG, ""],
     )
     assert limit == model.max_seq_length
-    compare.assert_same_direction(compare.our_vectors(engine, ids_of(tokenizer, texts, limit)), model.encode(texts))
+    compare.assert_same_vectors(compare.our_vectors(engine, ids_of(tokenizer, texts, limit)), model.encode(texts))
 
 
 def test_reranker_gives_the_scores_of_cross_encoder():

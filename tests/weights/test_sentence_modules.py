@@ -35,7 +35,7 @@ def assert_embeds_alike(folder, model):
     checkpoint = read_checkpoint(folder)
     texts = Tokenizer(checkpoint.folder).encode(TEXTS, max_length=checkpoint.sentences.max_length)
     ours = compare.our_vectors(load_engine(folder), [text.ids for text in texts])
-    compare.assert_same_direction(ours, model.encode(TEXTS, batch_size=1))
+    compare.assert_same_vectors(ours, model.encode(TEXTS, batch_size=1))
 
 
 @pytest.mark.parametrize("pooling", [*Pooling.POOLING_MODES, ("max", "cls")], ids=str)
