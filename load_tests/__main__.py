@@ -110,7 +110,7 @@ def checkpoint(shapes: Annotated[list[str], Argument(help=f"Any of: {', '.join(S
 def chart(
     results: Annotated[Path, Argument(exists=True, dir_okay=False, help="The --output of `cpu` or `gpu`.")],
     output: Annotated[Path, Option(dir_okay=False, help="An .svg or .png file.")],
-    title: Annotated[str, Option(help="Say here what the machine was.")] = "Tercet beside the best peer",
+    title: Annotated[str, Option(help="Say here what the machine was.")] = "Tercet beside its peers",
 ) -> None:
     """Draw a table's rows as bars."""
     from .chart import draw_chart  # imports matplotlib

@@ -1,12 +1,11 @@
 """Files of texts, read a line at a time, and files of results, which appear only when they are whole."""
 
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
-
-import msgspec
 
 from .failure import CommandError
 
@@ -63,9 +62,9 @@ class TextFile:
 
     def _parse(self, number: int, text: str) -> Line:
         try:
-            record = msgspec.json.decode(text)
-        except (msgspec.DecodeError, RecursionError) as error:
-            return Line(number, text, fault=f"{error}.")
+            record = json.loads(text)  # unlike a strict parser, it takes the NaN that pandas and Python write
+        except (ValueError, RecursionError) as error:
+            return Line(number, text, fault=f"It is not one JSON object ({getattr(error, 'msg', error)}).")
         if isinstance(record, dict) and isinstance(record.get(self._field), str):
             return Line(number, record, record[self._field])
         return Line(number, record, fault=f"It is not an object with a text in {self._field!r}, which --field names.")

@@ -1,13 +1,12 @@
 """`tercet generate`"""
 
+import json
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
-
-import msgspec
 
 from ..errors import ApiError
 from ..service.catalog import ServedModel
@@ -111,7 +110,8 @@ async def _write_answers(
 def json_row(answer: Answer) -> bytes:
     line = answer.line
     result = {"error": line.fault} if line.fault else {"output": answer.text, "finish_reason": answer.finish}
-    return msgspec.json.encode({"input": line.record, **result})
+    # Half a character, which JSON can spell and UTF-8 cannot, goes back as the escape that it came as.
+    return json.dumps({"input": line.record, **result}, ensure_ascii=False).encode(errors="backslashreplace")
 
 
 def text_row(answer: Answer) -> bytes:

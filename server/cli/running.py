@@ -19,15 +19,17 @@ def settings_for(model: str, options: Mapping[str, Any]) -> Settings:
 
 def with_service(settings: Settings, work: Callable[[Service], Awaitable[Result]]) -> Result:
     async def run() -> Result:
+        # SIGTERM cancels the work as Ctrl+C does, which stops the engine and removes a half-written file.
+        task = asyncio.current_task()
+        assert task
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
         async with open_service(settings) as service:
             return await work(service)
 
-    # A request to end is taken as Ctrl-C, which stops the engine and removes a half-written file.
-    before = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         return asyncio.run(run())
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    except asyncio.CancelledError:
+        raise KeyboardInterrupt from None
 
 
 async def in_order(jobs: Iterable[Coroutine[Any, Any, Result]], at_once: int, take: Callable[[Result], None]) -> None:

@@ -13,7 +13,7 @@ def one_of(forms: str) -> WrapValidator:
         try:
             return handler(value)
         except ValidationError:
-            raise PydanticCustomError("input_form", f"Input should be {forms}") from None
+            raise PydanticCustomError("input_form", "Input should be {forms}", {"forms": forms}) from None
 
     return WrapValidator(validate)
 

@@ -131,7 +131,7 @@ def _tokenize(
     try:
         for text in chain.from_iterable(inputs) if isinstance(inputs[0], tuple) else inputs:
             if not text.isascii():
-                text.encode()  # a command line can hold half a character, which no tokenizer takes
+                text.encode()  # JSON can spell half a character, which no tokenizer takes
         return model.tokenizer.encode(list(inputs), max_length=max_length, **options)
     except UnicodeEncodeError:
         raise BadRequest(f"`{field}` is not valid Unicode: it has half of a surrogate pair.", field) from None

@@ -38,7 +38,7 @@ def test_a_file_as_people_save_it_gives_the_clean_files_texts(saved, name, way):
 
 
 def test_a_line_without_a_text_keeps_its_place_and_its_number(saved):
-    content = '{"body": "a"}\n\n{"body": \n{"text": "b"}\n{"body": 3}\n["c"]\n{"body": "\\ud83e"}\n{"body": ""}\n'
+    content = '{"body": "a"}\n\n{"body": \n{"text": "b"}\n{"body": 3}\n["c"]\n// a\n{"body": "", "x": NaN}\n'
     lines = list(TextFile(saved("texts.jsonl", content), "body"))
     assert [line.number for line in lines if line.fault] == [3, 4, 5, 6, 7]
     assert [(line.number, line.text) for line in lines if not line.fault] == [(1, "a"), (8, "")]

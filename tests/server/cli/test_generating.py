@@ -32,7 +32,7 @@ def test_answers_follow_the_lines_and_a_failed_line_shifts_none(tercet, monkeypa
     monkeypatch.setenv("TERCET_MAX_QUEUE", "5")  # which a file must never overflow
     words = random.Random(0)
     texts = [" ".join(f"w{words.randrange(4, VOCAB)}" for _ in range(words.randint(1, 30))) for _ in range(40)]
-    texts[17] = "w5 " * 300
+    texts[17], texts[39] = "w5 " * 300, "half \ud83e"
     records = [{"id": number, "prompt": text} for number, text in enumerate(texts)]
     Path("in.jsonl").write_text("\n".join(map(json.dumps, records)))
 
@@ -41,6 +41,7 @@ def test_answers_follow_the_lines_and_a_failed_line_shifts_none(tercet, monkeypa
 
     rows = [json.loads(row) for row in Path("out.jsonl").read_text().splitlines()]
     assert [row["input"] for row in rows] == records
+    assert "Unicode" in rows.pop(39)["error"]
     assert "--truncate" in rows.pop(17)["error"]
     assert [row["output"].split() for row in rows] == [greedy_words("llama", row["input"]["prompt"]) for row in rows]
     assert (result.exit_code, "Line 18 of in.jsonl" in result.stderr) == (1, True)
