@@ -1,5 +1,6 @@
 """Works out which tokens a grammar allows, beside the engine's loop. llguidance drops the GIL while it works."""
 
+import re
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -15,10 +16,14 @@ from ..weights.tokenizer import Tokenizer
 from .service.markers import hidden_ids
 
 _KEPT_GRAMMARS = 64
+# llguidance recurses along `$ref`s, and an overflow would end the engine. This holds the longest chain that fits in
+# MAX_SCHEMA_CHARACTERS, and takes memory only as it is used.
+_STACK_BYTES = 256 << 20
 
 # Compiling can take seconds, so it has threads of its own and never holds up the masks of running requests.
+# A thread starts only when none is idle; there can be many, so that slow work does not take them all.
 _compilers = ThreadPoolExecutor(32, "grammar-compiler")
-_maskers = ThreadPoolExecutor(8, "grammar-mask")
+_maskers = ThreadPoolExecutor(64, "grammar-mask")
 
 
 class GrammarError(ValueError):
@@ -63,6 +68,7 @@ class _Vocabulary:
 class _Compiled:
     def __init__(self, vocabulary: _Vocabulary, lark: str) -> None:
         self.vocabulary = vocabulary
+        threading.stack_size(_STACK_BYTES)  # for the threads that the pools start from here on
         self.first_mask = _compilers.submit(self._compile, lark)
 
     def _compile(self, lark: str) -> np.ndarray:
@@ -103,12 +109,12 @@ def _mask(matcher: LLMatcher, vocabulary: _Vocabulary) -> np.ndarray:
 
 def _unwritable() -> GrammarError:
     return GrammarError(
-        "The model's vocabulary lacks a character that the schema needs. "
-        "T5's has no braces, for example, so it can write a string, a number or a list, and no object."
+        "No token can continue the schema: nothing matches it, or the model's vocabulary lacks a character that it "
+        "needs. T5's has no braces, for example, so it can write a string, a number or a list, and no object."
     )
 
 
 def _reason(matcher: LLMatcher) -> str:
-    """The first line, without its place in a grammar that the caller never saw."""
-    reason = matcher.get_error().partition("\n")[0]
+    """Without the lines of a grammar that the caller never saw."""
+    reason = re.split(r"\n\s*\d+ \| |\n<state>", matcher.get_error())[0]
     return reason.rpartition("failed to compile JSON schema: ")[2][:500]

@@ -11,7 +11,7 @@ from fastapi import Response
 from pydantic import BaseModel, Field
 from starlette.types import Receive, Scope, Send
 
-from ..errors import ApiError, BadRequest
+from ..errors import BadRequest
 from ..service.generation import Delta, Generation, Plan, generate
 from ..service.inputs import off_loop_if
 from ..service.options import GenerationOptions
@@ -22,7 +22,6 @@ from .common import Body, json_response
 RESPONSES: dict[int | str, dict[str, Any]] = {200: {"content": {"application/json": {}, "text/event-stream": {}}}}
 
 _encode = msgspec.json.Encoder().encode
-_DONE = b"data: [DONE]\n\n"
 
 
 class StreamOptions(BaseModel):
@@ -91,7 +90,10 @@ def _usage(generation: Generation) -> dict[str, Any]:
 
 
 class _EventStream(Response):
-    """Server-sent events with one write a step, and no task or queue between the engine's events and the socket."""
+    """Server-sent events with one write a step, and no task or queue between the engine's events and the socket.
+
+    The gate cancels it when the client leaves, and turns what it raises in mid-stream into an event.
+    """
 
     def __init__(
         self,
@@ -118,12 +120,10 @@ class _EventStream(Response):
             if generation.plan.requests[0].grammar:  # so that a schema which the engine refuses is still a 400
                 await generation.begun()
             await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-            try:
-                async for deltas in generation:
-                    events = [head + _encode(chunk) + tail for delta in deltas for chunk in chunks(generation, delta)]
-                    await send({"type": "http.response.body", "body": b"".join(events), "more_body": True})
-                last = self._envelope | {"choices": [], "usage": _usage(generation)} if self._with_usage else None
-            except ApiError as error:
-                last = error.body()
-        ending = b"data: " + _encode(last) + b"\n\n" if last else b""
-        await send({"type": "http.response.body", "body": ending + _DONE})
+            async for deltas in generation:
+                events = [head + _encode(chunk) + tail for delta in deltas for chunk in chunks(generation, delta)]
+                await send({"type": "http.response.body", "body": b"".join(events), "more_body": True})
+        ending = b"data: [DONE]\n\n"
+        if self._with_usage:
+            ending = b"data: %b\n\n" % _encode(self._envelope | {"choices": [], "usage": _usage(generation)}) + ending
+        await send({"type": "http.response.body", "body": ending})

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from ...weights.tokenizer import Tokenizer
 
-REPLACEMENT = "\ufffd"
+_REPLACEMENT = "\ufffd"
 
 
 class Detokenizer:
@@ -16,18 +16,18 @@ class Detokenizer:
         self._token_bytes = tokenizer.token_bytes
         self._hidden = tokenizer.special_ids if hidden is None else hidden
         self._owes_space = tokenizer.adds_leading_space and not continues
-        self._pending = b""
+        self._pending = b""  # the start of a character
+        self._broken = ""  # replacement characters wait for more text, or clients would take them for a bad split
 
     def add(self, tokens: Iterable[int], final: bool = False) -> str:
         data = self._pending + b"".join([self._token_bytes(token) for token in tokens if token not in self._hidden])
         if self._owes_space and data:
             data, self._owes_space = data.removeprefix(b" "), False
         text, used = utf_8_decode(data, "replace", final)
-        if not final and text.endswith(REPLACEMENT):  # clients take that for a split character, so it waits
-            self._pending = data
-            return ""
-        self._pending = data[used:]
-        return text
+        text, self._pending = self._broken + text, data[used:]
+        ready = text if final else text.rstrip(_REPLACEMENT)
+        self._broken = text[len(ready) :]
+        return ready
 
 
 class Scanner:

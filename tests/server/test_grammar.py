@@ -72,6 +72,12 @@ def test_a_schema_that_cannot_be_followed_is_a_400_with_the_cause(server, schema
     assert error["param"] == "response_format"
 
 
+def test_the_longest_chain_of_references_does_not_end_the_engine(server):
+    links = {str(link): {"$ref": f"#/$defs/{link + 1}"} for link in range(4000)}
+    schema = {"$ref": "#/$defs/0", "$defs": links | {"4000": {"const": 1}}}
+    assert texts_of(server, model=GPT2, prompt="JSON:", response_format=following(schema))[0].strip() == "1"
+
+
 def test_a_slow_schema_delays_no_other(monkeypatch):
     release, matcher = threading.Event(), grammar.LLMatcher
 

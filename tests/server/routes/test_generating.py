@@ -1,5 +1,7 @@
 """Checkpoint defaults, beams, languages and pool sizes, as a caller meets them."""
 
+import random
+import re
 from concurrent.futures import ThreadPoolExecutor
 from itertools import permutations
 
@@ -96,6 +98,58 @@ def test_a_default_length_shrinks_to_the_context_and_the_pool(tiny_server):
     assert tiny_server.post(CHATS, **body)["usage"]["total_tokens"] == 256
     assert 16 <= tiny_server.post(CHATS, **body, num_beams=8)["usage"]["completion_tokens"] < 200
     assert tiny_server.post(COMPLETIONS, model="defaults", prompt=[5] * 255)["usage"]["total_tokens"] == 256
+
+
+def test_a_seed_gives_the_same_text_after_preemption(tiny_server):
+    def preemptions():
+        return float(re.search(r'preemptions_total{model="llama3"} (.+)', tiny_server.http.get("/metrics").text)[1])
+
+    body, prompts = {"model": "llama3", "seed": 5, "max_tokens": 250, "ignore_eos": True}, list("abcdefgh")
+    alone = [ids_of(tiny_server, prompt=prompt, **body)[0] for prompt in prompts]
+    before = preemptions()
+    assert ids_of(tiny_server, prompt=prompts, **body) == alone
+    assert preemptions() > before
+
+
+def test_any_mix_of_options_is_refused_or_streams_to_the_whole_reply(tiny_server):
+    values = {
+        "min_tokens": [0, 3],
+        "n": [2, 3],
+        "temperature": [0, 1e-8, 1e-5, 100],
+        "top_p": [1e-6, 0.5],
+        "top_k": [-1, 5, 2**40],
+        "min_p": [0.2, 1],
+        "presence_penalty": [-2, 2],
+        "repetition_penalty": [0.01, 100],
+        "no_repeat_ngram_size": [1, 2, 64],
+        "logit_bias": [{EOS: 100}, {EOS: -100, 40: 5}],
+        "stop": ["w1", ["1 w", "e"]],
+        "stop_token_ids": [[7], list(range(32))],
+        "ignore_eos": [True],
+        "num_beams": [1, 3, 8],
+        "length_penalty": [-10, 10],
+        "logprobs": [0, 20],
+        "echo": [True],
+        "response_format": [{"type": "json_object"}],
+    }
+    chance, served = random.Random(0), 0
+    for _ in range(200):
+        body = {field: chance.choice(values[field]) for field in chance.sample(list(values), 4)}
+        body |= {"model": chance.choice(["defaults", "summarizer", "translator", "hermes"]), "seed": 1}
+        body |= {"prompt": WORDS, "max_tokens": chance.choice([0, 1, 2, 12]), "return_token_ids": True}
+        whole = tiny_server.http.post(COMPLETIONS, json=body)
+        if whole.status_code == 400:
+            assert whole.json()["error"]["param"], body
+            continue
+        assert whole.status_code == 200, (body, whole.text)
+        served += 1
+        parts = [chunk["choices"][0] for chunk in chunks_of(tiny_server, COMPLETIONS, **body)]
+        for choice in whole.json()["choices"]:
+            own = [part for part in parts if part["index"] == choice["index"]]
+            assert "".join(part["text"] for part in own) == choice["text"], body
+            assert [token for part in own for token in part["token_ids"]] == choice["token_ids"], body
+            assert own[-1]["finish_reason"] == choice["finish_reason"], body
+    assert served > 80
 
 
 def test_requests_in_different_languages_at_once_keep_their_own(tiny_server):
