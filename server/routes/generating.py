@@ -11,7 +11,7 @@ from fastapi import Response
 from pydantic import BaseModel, Field
 from starlette.types import Receive, Scope, Send
 
-from ..errors import BadRequest
+from ..errors import ApiError, BadRequest
 from ..service.generation import Delta, Generation, Plan, generate
 from ..service.inputs import off_loop_if
 from ..service.options import GenerationOptions
@@ -92,7 +92,7 @@ def _usage(generation: Generation) -> dict[str, Any]:
 class _EventStream(Response):
     """Server-sent events with one write a step, and no task or queue between the engine's events and the socket.
 
-    The gate cancels it when the client leaves, and turns what it raises in mid-stream into an event.
+    The gate cancels it when the client leaves.
     """
 
     def __init__(
@@ -120,10 +120,12 @@ class _EventStream(Response):
             if generation.plan.requests[0].grammar:  # so that a schema which the engine refuses is still a 400
                 await generation.begun()
             await send({"type": "http.response.start", "status": self.status_code, "headers": self.raw_headers})
-            async for deltas in generation:
-                events = [head + _encode(chunk) + tail for delta in deltas for chunk in chunks(generation, delta)]
-                await send({"type": "http.response.body", "body": b"".join(events), "more_body": True})
-        ending = b"data: [DONE]\n\n"
-        if self._with_usage:
-            ending = b"data: %b\n\n" % _encode(self._envelope | {"choices": [], "usage": _usage(generation)}) + ending
-        await send({"type": "http.response.body", "body": ending})
+            try:
+                async for deltas in generation:
+                    events = [head + _encode(chunk) + tail for delta in deltas for chunk in chunks(generation, delta)]
+                    await send({"type": "http.response.body", "body": b"".join(events), "more_body": True})
+                last = self._envelope | {"choices": [], "usage": _usage(generation)} if self._with_usage else None
+            except ApiError as error:  # the application's handler can no longer answer it
+                last = error.body()
+        ending = b"data: %b\n\n" % _encode(last) if last else b""
+        await send({"type": "http.response.body", "body": ending + b"data: [DONE]\n\n"})

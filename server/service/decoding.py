@@ -140,6 +140,7 @@ class Decoding:
             width,
             _first(options.length_penalty, defaults.length_penalty, 1.0),
             _first(options.early_stopping, defaults.early_stopping, False),
+            renormalize=defaults.renormalize_logits,
         )
 
     def _sampling(self) -> Sampling:

@@ -123,7 +123,7 @@ def tiny_models(root):
     folders = [
         _with_bos(copy_of("llama", root / "defaults", STRICT_TEMPLATE, repetition_penalty=1.4, max_new_tokens=8)),
         copy_of("bart", root / "summarizer", **summarizing | banning),
-        _with_languages(copy_of("m2m100", root / "translator", max_length=8)),
+        _with_languages(copy_of("m2m100", root / "translator", max_length=8, renormalize_logits=True)),
         scripted_model(root / "hermes", HERMES_TEMPLATE),
         scripted_model(root / "llama3", LLAMA3_TEMPLATE),
     ]

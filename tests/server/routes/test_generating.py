@@ -88,6 +88,16 @@ def test_explicit_beams_do_not_sample_on_a_decoder_only_model(tiny_server, tiny_
     assert ids_of(tiny_server, model="defaults", prompt=WORDS, num_beams=3) == expected
 
 
+def test_beams_renormalize_where_the_checkpoint_says_so(tiny_server):
+    def expected(renormalize):
+        options = {"max_length": 13, "renormalize_logits": renormalize}
+        return oracle("m2m100").generate(torch.tensor([source]), **beams, **options)[:, 1:].tolist()
+
+    source, beams = [20, 31, 42, EOS], {"num_beams": 4, "no_repeat_ngram_size": 1}
+    written = ids_of(tiny_server, model="translator", prompt=source, max_tokens=12, **beams)
+    assert written == expected(True) != expected(False)
+
+
 def test_beams_beyond_the_rows_or_the_pool_are_refused_at_once(tiny_server):
     assert tiny_server.refusal(COMPLETIONS, **SUMMARY, num_beams=9)["param"] == "num_beams"
     assert "KV memory" in tiny_server.refusal(COMPLETIONS, **SUMMARY, num_beams=8, max_tokens=200)["message"]
