@@ -1,5 +1,9 @@
 """Attention over a table of KV slots: one kernel for prompts and for decoding, in two shapes of tile."""
 
+# Kernels are in Triton's language, whose types are not Python's.
+# pyright: reportArgumentType=false, reportAssignmentType=false, reportGeneralTypeIssues=false
+# pyright: reportPossiblyUnboundVariable=false, reportReturnType=false
+
 from typing import NamedTuple
 
 import torch
@@ -93,7 +97,7 @@ class Attention:
         filling = blocks_for(self._resident, kv_heads)
         if scoring.causal:  # sequences that are decoding share the step, and would leave a wide tile nearly empty
             launch(narrow, 1, few, 4 * filling)
-        wide = _wide_tile(head_bytes, queries.itemsize, scoring)
+        wide = _wide_tile(self._card, head_bytes, queries.itemsize, scoring)
         launch(wide, few + 1 if scoring.causal else 1, spans.tile, blocks_for(tokens, spans.tile) + filling)
         return mixed
 
@@ -103,15 +107,15 @@ def _narrow_tile(head_bytes: int, itemsize: int) -> _Tile:
     return _Tile(_NARROW_ROWS, max(min(16384 // head_bytes, most_keys), 16), 4, stages, may_split=True)
 
 
-def _wide_tile(head_bytes: int, itemsize: int, scoring: Scoring) -> _Tile:
-    """All of these fit the 99 KiB of shared memory that the smallest cards give a program."""
+def _wide_tile(card: Card, head_bytes: int, itemsize: int, scoring: Scoring) -> _Tile:
     if itemsize == 4:  # float32 has no tensor cores, and its operands take registers
         return _Tile(32 if head_bytes <= 512 else 16, 32 if head_bytes <= 256 else 16, 4, 3)
+    stages = 5 if card.has_large_shared_memory or head_bytes <= 128 else 3
     if head_bytes > 256:
-        return _Tile(64, 32 if head_bytes <= 512 else 16, 4, 5)
+        return _Tile(64, 32 if head_bytes <= 512 else 16, 4, stages)
     if scoring.causal and scoring.bias is None:
-        return _Tile(_WIDE_ROWS, 64, 4 if head_bytes <= 128 else 8, 5)
-    return _Tile(64, 64 if scoring.bias is None else 32, 4, 5)  # an encoder's texts are often short
+        return _Tile(_WIDE_ROWS, 64, 4 if head_bytes <= 128 else 8, stages)
+    return _Tile(64, 64 if scoring.bias is None else 32, 4, stages)  # an encoder's texts are often short
 
 
 @triton.jit(

@@ -23,6 +23,11 @@ class Card:
     processors: int
 
     @property
+    def has_large_shared_memory(self) -> bool:
+        """163 KiB or more for a program. Cards not made for data centres have 99."""
+        return self.capability in (80, 90, 100, 103)
+
+    @property
     def options(self) -> dict[str, bool]:
         """What a launch passes by default, to the kernel and to Triton."""
         overlaps = self.capability >= 90

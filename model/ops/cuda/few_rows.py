@@ -1,5 +1,9 @@
 """A whole projection in one kernel, for batches so small that reading the weight is all the work."""
 
+# Kernels are in Triton's language, whose types are not Python's.
+# pyright: reportArgumentType=false, reportGeneralTypeIssues=false, reportPossiblyUnboundVariable=false
+# pyright: reportReturnType=false
+
 import triton
 import triton.language as tl
 from torch import Tensor

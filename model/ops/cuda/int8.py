@@ -1,5 +1,8 @@
 """Products with 8-bit weights, for more rows than the fused kernel takes."""
 
+# Kernels are in Triton's language, whose types are not Python's.
+# pyright: reportArgumentType=false, reportGeneralTypeIssues=false
+
 import torch
 import triton
 import triton.language as tl

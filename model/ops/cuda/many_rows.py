@@ -1,5 +1,8 @@
 """A projection as a matrix product on the tensor cores, and at most one kernel for all that follows it."""
 
+# Kernels are in Triton's language, whose types are not Python's.
+# pyright: reportGeneralTypeIssues=false
+
 import torch
 import triton
 import triton.language as tl

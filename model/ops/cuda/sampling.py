@@ -5,6 +5,9 @@ no filter that is all. Filters only ever drop the logits up to some floor, so th
 reads just the blocks of neighbouring tokens whose peak is above it, and those are usually few.
 """
 
+# Kernels are in Triton's language, whose types are not Python's.
+# pyright: reportArgumentType=false, reportGeneralTypeIssues=false, reportReturnType=false
+
 import torch
 import triton
 import triton.language as tl

@@ -21,8 +21,8 @@ from tercet.model.parameters import parameter_shapes
 from tercet.model.transformer import Transformer
 from tests.driver import MODEL
 
-PROCESSORS = {80: 108, 89: 58, 90: 132}
-SHARED_BYTES = {80: 163 * 1024, 89: 99 * 1024, 90: 227 * 1024}  # the most that one program can have
+PROCESSORS = {80: 108, 89: 58, 90: 132, 100: 148, 120: 70}
+SHARED_KIB = {80: 163, 89: 99, 90: 227, 100: 227, 120: 99}  # the most that one program can have
 
 _RMS, _LAYER = c.NormConfig("rms", 1e-6), c.NormConfig("layer", 1e-5, "post", bias=True)
 _ROTARY = c.RotaryConfig(1e4)

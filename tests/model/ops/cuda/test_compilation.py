@@ -8,13 +8,14 @@ import torch
 from tercet.model.engine.messages import Beams, Embed, Encode, Generate, Heads, Inspect, Rules, Sampling
 from tests.driver import MODEL, flat, run
 from tests.model.ops import cases
-from tests.model.ops.cuda.no_card import SHAPES, SHARED_BYTES, CopiesGiveZeros, dataless_ops, warmed_up
+from tests.model.ops.cuda.no_card import SHAPES, SHARED_KIB, CopiesGiveZeros, dataless_ops, warmed_up
 
 BUILDS = [
-    *((shape, capability, "bfloat16") for shape in SHAPES for capability in SHARED_BYTES),
+    *((shape, capability, "bfloat16") for shape in SHAPES for capability in (80, 89, 90)),
     *((shape, 89, dtype) for shape in ("qwen3-0.6b", "gemma-2b", "flan-t5-large") for dtype in ("float32", "float16")),
-    *((shape, capability, "int8") for shape in ("llama-8b", "gpt2") for capability in SHARED_BYTES),
+    *((shape, capability, "int8") for shape in ("llama-8b", "gpt2") for capability in (80, 89, 90)),
     ("gemma-2b", 90, "float32"),
+    *(("qwen3-0.6b", capability, "bfloat16") for capability in (100, 120)),
 ]
 USUAL_BUILDS = [("smollm2-135m", 90, "bfloat16"), ("minilm-l6", 80, "bfloat16"), ("gemma-2b", 89, "bfloat16")]
 
@@ -47,7 +48,7 @@ def check_kernels(card):
     capability = card.capability
     for (name, _), compile_it in card.launches.items():
         kernel = compile_it()
-        assert kernel.metadata.shared <= SHARED_BYTES[capability], name
+        assert kernel.metadata.shared <= SHARED_KIB[capability] * 1024, name
         before, *after = kernel.asm["ptx"].split("griddepcontrol.wait")
         assert len(after) == (capability >= 90) == kernel.metadata.launch_pdl, name
         if after:
@@ -63,7 +64,7 @@ def varied_requests(config, longest=301):
         yield Embed(first_id, MODEL, *flat([ids, ids[:3]]), classify=bool(config.classifier))
         yield Encode(first_id + 1, MODEL, *flat([ids]), layers=[1])
         maps = [Heads("cross" if source and tokens else "encoder" if source else "decoder", [0], [1])]
-        yield Inspect(first_id + 2, MODEL, source, tokens, tokens[1:], maps)
+        yield Inspect(first_id + 2, MODEL, source, tokens, tokens[1:] if config.head else [], maps)
         if config.head:
             prompt = [0] if source else ids
             options = {"sampling": Sampling(0.8, 40, 0.9), "rules": Rules(repetition_penalty=1.2), "logprobs": 3}
