@@ -16,6 +16,7 @@ test-full: $(VENV)/.full
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	mkdir -p $(VENV)/linked/tercet && ln -sf $(abspath model server weights) $(VENV)/linked/tercet
 	$(BIN)/pyright
 
 # The release of torch that CI tests. Any from 2.11 on works: `make serve TORCH=torch`.

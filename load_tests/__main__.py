@@ -22,6 +22,7 @@ from .client import HttpClient
 from .measurement import LoadTestError
 from .report import Comparison, Run, append, comparisons_table, machine, number, runs_table
 from .runs import run_on, run_on_new_server
+from .speculation import with_and_without_drafts
 from .workloads import WORKLOADS
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, help="Load tests.")
@@ -29,6 +30,7 @@ app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_
 Result = TypeVar("Result", Run, Comparison)
 Peer = Literal["ctranslate2", "ctranslate2-int8", "transformers", "sentence-transformers"]
 Output = Annotated[Path | None, Option(dir_okay=False, help="Append each result to this file, as a line of JSON.")]
+Rounds = Annotated[int, Option(min=1, help="Turns that each side takes. A figure is their median.")]
 
 _CPU_ROWS = [*cpu_table.ROWS, *cpu_table.CHECKS]
 
@@ -72,7 +74,7 @@ def run(
 @app.command()
 def cpu(
     rows: Annotated[list[str] | None, Argument(help=f"The default is all: {', '.join(_CPU_ROWS)}.")] = None,
-    rounds: Annotated[int, Option(min=1, help="Turns that each side takes. A figure is their median.")] = 3,
+    rounds: Rounds = 3,
     output: Output = None,
 ) -> None:
     """The CPU table: Tercet over HTTP beside CTranslate2 and sentence-transformers in process, on real checkpoints."""
@@ -83,6 +85,25 @@ def cpu(
     )
     table = comparisons_table([_kept(result, output) for result in results])
     print(table, machine(None, "ctranslate2", "sentence-transformers"), sep="\n\n")
+
+
+@app.command()
+def speculate(rounds: Rounds = 3, output: Output = None) -> None:
+    """SmolLM2 on a CPU with and without `--speculate ngram`, on work that copies and on work that does not."""
+    print(comparisons_table([_kept(result, output) for result in with_and_without_drafts(rounds)]))
+
+
+@app.command()
+def sweep(
+    features: Annotated[list[str] | None, Argument(help="The default is all.")] = None,
+    rounds: Rounds = 3,
+    output: Output = None,
+) -> None:
+    """Every feature on a CPU, small and large, beside the plain way with transformers or sentence-transformers."""
+    from .sweep import NAMES, time_features  # imports torch
+
+    results = time_features(list(_chosen(features, NAMES)), rounds)
+    print(comparisons_table([_kept(result, output) for result in results]), machine(None, "transformers"), sep="\n\n")
 
 
 @app.command()

@@ -25,7 +25,7 @@ CHAT, TRANSLATOR, EMBEDDER = STARTER_MODELS
 ON_CPU = ("--device", "cpu")
 
 _FIGURES = {"tokens/s": "throughput", "texts/s": "throughput", "prompt tokens/s": "prompt_throughput", "ms": "reply_ms"}
-_SETTLE_SECONDS = 0.3  # for the threads of whoever ran last to stop spinning
+SETTLE_SECONDS = 0.3  # for the threads of whoever ran last to stop spinning
 _IDLE_SECONDS = 5
 
 
@@ -105,7 +105,7 @@ def at_rest(rounds: int, models: list[str] = STARTER_MODELS, idle: float = _IDLE
         with launch(*sources, *ON_CPU) as server:
             starts.append(server.startup_seconds)
     with launch(*sources, *ON_CPU) as server:
-        time.sleep(_SETTLE_SECONDS)
+        time.sleep(SETTLE_SECONDS)
         held, before = server.resident_bytes, server.cpu_seconds
         time.sleep(idle)
         busy = (server.cpu_seconds - before) / idle
@@ -128,7 +128,7 @@ def _take_turns(backends: list[Backend], row: Row, prompts: Prompts, rounds: int
     turns = list(zip(backends, figures, strict=True))
     for _ in range(rounds):
         for backend, results in turns:
-            time.sleep(_SETTLE_SECONDS)
+            time.sleep(SETTLE_SECONDS)
             results.append(getattr(measure(backend, row.workload, prompts), _FIGURES[row.unit]))
         turns.reverse()
     return [statistics.median(results) for results in figures]
