@@ -55,5 +55,5 @@ def test_embeddings_equal_those_of_transformers_in_a_bucket_and_above_all(family
     texts = [text(length) for length in (4, 1, 6, 21)]
     (answer,) = run(engine_on(kernel_ops(), family), Embed(0, MODEL, *flat(texts), pooling="mean", unit_length=False))
     with torch.no_grad():
-        wanted = [oracle(family)(torch.tensor([ids])).last_hidden_state[0].mean(0) for ids in texts]
+        wanted = [oracle(family).base_model(torch.tensor([ids])).last_hidden_state[0].mean(0) for ids in texts]
     np.testing.assert_allclose(answer.arrays["vectors"], torch.stack(wanted), atol=2e-4)
