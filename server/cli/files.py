@@ -2,14 +2,18 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 from .failure import CommandError
 
 _OTHER_FORMATS = (".csv", ".tsv", ".json")  # read as plain lines, these would give results for their punctuation
+# Bytes that are not UTF-8 become surrogates, so that the error can say where they are.
+_DECODING: dict[str, Any] = {"encoding": "utf-8-sig", "errors": "surrogateescape"}
 
 
 class Line(NamedTuple):
@@ -52,8 +56,7 @@ class TextFile:
             raise CommandError(f"{self.path} changed while it was being read.")
 
     def _filled_lines(self) -> Iterator[tuple[int, str]]:
-        # Bytes that are not UTF-8 become surrogates, so that the error can name their line.
-        with self.path.open(encoding="utf-8-sig", errors="surrogateescape") as file:
+        with self.path.open(**_DECODING) as file:
             for number, line in enumerate(file, 1):
                 if not _is_text(line):
                     raise CommandError(f"Line {number} of {self.path} is not UTF-8 text. Save the file as UTF-8.")
@@ -68,6 +71,15 @@ class TextFile:
         if isinstance(record, dict) and isinstance(record.get(self._field), str):
             return Line(number, record, record[self._field])
         return Line(number, record, fault=f"It is not an object with a text in {self._field!r}, which --field names.")
+
+
+def piped_text() -> str:
+    """Standard input, read as a file is."""
+    with TextIOWrapper(sys.stdin.buffer, **_DECODING) as stream:
+        text = stream.read()
+    if not _is_text(text):
+        raise CommandError("Standard input is not UTF-8 text. Convert it to UTF-8.")
+    return text.removesuffix("\n")
 
 
 @contextmanager

@@ -11,12 +11,13 @@ from typing import BinaryIO, NamedTuple
 from ..errors import ApiError
 from ..service.catalog import ServedModel
 from ..service.chat import ChatMessage, chat_prompt
+from ..service.decoding import Decoding
 from ..service.generation import Plan, generate, plan_generation
 from ..service.options import GenerationOptions
 from ..service.service import Service
 from ..settings import Settings
 from .failure import CommandError
-from .files import Line, TextFile, is_json_lines, written_whole
+from .files import Line, TextFile, is_json_lines, piped_text, written_whole
 from .progress import Tally, failed
 from .running import in_order, with_service
 
@@ -59,7 +60,7 @@ def generate_answers(
             raise CommandError("--output and --field need --input. One answer goes to standard output.")
         if prompt is None and sys.stdin.isatty():
             raise CommandError("Give a PROMPT, a text on standard input, or --input FILE.")
-        text = sys.stdin.read().removesuffix("\n") if prompt is None else prompt
+        text = piped_text() if prompt is None else prompt
         return with_service(settings, lambda service: _stream(service, asking, text))
     if prompt is not None:
         raise CommandError("Give a PROMPT or --input, not both.")
@@ -86,6 +87,7 @@ async def _write_answers(
     service: Service, asking: Asking, texts: TextFile, file: BinaryIO, row: Callable[[Answer], bytes], tally: Tally
 ) -> None:
     model = service.catalog.find(None, "completions")
+    Decoding(model, asking.options, grammar=None)  # options that no line could meet stop the run, not each line
 
     async def answer(line: Line) -> Answer:
         if line.fault:

@@ -6,7 +6,7 @@ from pydantic import ConfigDict
 from ..service.attention import inspect_attention
 from ..service.attention_request import AttentionRequest
 from ..service.floats import INLINE_VALUES
-from ..service.inputs import off_loop_if
+from ..service.threads import off_loop_if
 from .common import Body, cache_salt_of, service_of
 
 router = APIRouter()

@@ -1,5 +1,7 @@
 """OpenAI's chat completions."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Request, Response
@@ -8,16 +10,16 @@ from pydantic import BaseModel, ConfigDict, Field
 from ..errors import BadRequest
 from ..service.catalog import ServedModel
 from ..service.chat import ChatMessage, ChatPrompt, chat_prompt
+from ..service.fields import one_of
 from ..service.generation import plan_generation
-from ..service.inputs import off_loop_if
 from ..service.markers import hidden_ids
 from ..service.options import MAX_TOP_LOGPROBS
 from ..service.reasoning import thinking_after
 from ..service.structured import MAX_TOOLS, Tool, ToolUse, grammar_for
+from ..service.threads import off_loop_if
 from ..service.tool_calls import PLAIN, call_format
 from .chat_writer import ChatWriter
 from .common import cache_salt_of, service_of
-from .encoder_fields import one_of
 from .generating import RESPONSES, GenerationBody, respond
 
 router = APIRouter()
@@ -91,20 +93,33 @@ async def chat(body: ChatBody, request: Request) -> Response:
     prompt = await body.render(model, body.messages)
     thinking = thinking_after(model, prompt.text)
     has_schemas = bool(tools or body.response_format)
-    plan = await plan_generation(
-        service,
-        model,
-        [prompt.text],
-        body,
-        field="messages",
-        special=prompt.special,
-        continues=body.continue_final_message,
-        grammar=await off_loop_if(has_schemas, lambda: grammar_for(body.response_format, tools, thinking)),
-        logprobs=body.top_logprobs if body.logprobs else None,
-        cache_salt=cache_salt_of(request),
-        hidden=hidden_ids(model.tokenizer) if tools or thinking != "never" else None,
-    )
+    with _naming_the_limit_as_sent(body):
+        plan = await plan_generation(
+            service,
+            model,
+            [prompt.text],
+            body,
+            field="messages",
+            special=prompt.special,
+            continues=body.continue_final_message,
+            grammar=await off_loop_if(has_schemas, lambda: grammar_for(body.response_format, tools, thinking)),
+            logprobs=body.top_logprobs if body.logprobs else None,
+            cache_salt=cache_salt_of(request),
+            hidden=hidden_ids(model.tokenizer) if tools or thinking != "never" else None,
+        )
     return await respond(service, plan, body, ChatWriter(plan, thinking, tools, body.return_token_ids))
+
+
+@contextmanager
+def _naming_the_limit_as_sent(body: ChatBody) -> Iterator[None]:
+    try:
+        yield
+    except BadRequest as error:
+        if body.max_completion_tokens is None:
+            raise
+        message = error.message.replace("`max_tokens`", "`max_completion_tokens`")
+        param = "max_completion_tokens" if error.param == "max_tokens" else error.param
+        raise BadRequest(message, param, error.code) from None
 
 
 def _refuse_what_cannot_be_honoured(body: ChatBody) -> None:

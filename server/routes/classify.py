@@ -5,12 +5,12 @@ from typing import Annotated
 from fastapi import APIRouter, Request, Response
 from pydantic import ConfigDict, Field
 
+from ..service.fields import IdLists, Ids, Texts, Truncate, one_of
 from ..service.floats import json_floats
-from ..service.inputs import as_inputs, off_loop_if
+from ..service.inputs import as_inputs
 from ..service.scoring import classify
-from ..service.sentences import Truncate
+from ..service.threads import off_loop_if
 from .common import Body, json_response, service_of
-from .encoder_fields import IdLists, Ids, Texts, one_of
 
 router = APIRouter()
 

@@ -3,17 +3,17 @@
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
-from pydantic import ConfigDict, Field
+from pydantic import ConfigDict, Field, field_validator
 
 from ..errors import BadRequest
 from ..service.catalog import ServedModel
 from ..service.detokenizing import detokenize
+from ..service.fields import TextsOrIds
 from ..service.generation import Delta, Generation, plan_generation
 from ..service.inputs import as_inputs
 from ..service.options import MAX_TOP_LOGPROBS
 from ..service.structured import grammar_for
 from .common import cache_salt_of, service_of
-from .encoder_fields import TextsOrIds
 from .generating import RESPONSES, GenerationBody, respond
 from .logprob_formats import CompletionLogprobs
 
@@ -32,6 +32,12 @@ class CompletionBody(GenerationBody):
     logprobs: int | None = Field(None, ge=0, le=MAX_TOP_LOGPROBS, description="How many alternatives to list.")
     best_of: int | None = Field(None, description="Only the same value as `n`.")
     suffix: str | None = Field(None, description="Not supported.")
+
+    @field_validator("logprobs", mode="before")
+    @classmethod
+    def _false_is_off(cls, logprobs: Any) -> Any:
+        """Chat's spelling. As the number 0, it would turn them on."""
+        return None if logprobs is False else logprobs
 
 
 @router.post("/v1/completions", summary="Continue or translate a text", responses=RESPONSES)

@@ -8,10 +8,11 @@ from fastapi import APIRouter, Request, Response
 from pydantic import ConfigDict, Field
 
 from ..service.embedding import EmbeddingOptions, embed
+from ..service.fields import TextsOrIds
 from ..service.floats import INLINE_VALUES, json_floats
-from ..service.inputs import as_inputs, off_loop_if
+from ..service.inputs import as_inputs
+from ..service.threads import off_loop_if
 from .common import Body, json_response, service_of
-from .encoder_fields import TextsOrIds
 
 router = APIRouter()
 

@@ -5,13 +5,13 @@ import numpy as np
 from fastapi import APIRouter, Request, Response
 from pydantic import ConfigDict, Field, StrictInt
 
+from ..service.fields import TextsOrIds, Truncate
 from ..service.floats import INLINE_VALUES, json_floats
-from ..service.inputs import as_inputs, off_loop_if
-from ..service.sentences import Truncate
+from ..service.inputs import as_inputs
 from ..service.states import hidden_states
+from ..service.threads import off_loop_if
 from ..service.tokens import describe_tokens
 from .common import Body, json_response, service_of
-from .encoder_fields import TextsOrIds
 
 router = APIRouter()
 

@@ -13,10 +13,10 @@ from starlette.types import Receive, Scope, Send
 
 from ..errors import ApiError, BadRequest
 from ..service.generation import Delta, Generation, Plan, generate
-from ..service.inputs import off_loop_if
 from ..service.options import GenerationOptions
 from ..service.service import Service
 from ..service.structured import ResponseFormat
+from ..service.threads import off_loop_if
 from .common import Body, json_response
 
 RESPONSES: dict[int | str, dict[str, Any]] = {200: {"content": {"application/json": {}, "text/event-stream": {}}}}

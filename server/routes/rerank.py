@@ -5,11 +5,10 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
+from ..service.fields import Truncate, one_of
 from ..service.floats import json_floats
 from ..service.scoring import rerank
-from ..service.sentences import Truncate
 from .common import Body, json_response, service_of
-from .encoder_fields import one_of
 
 router = APIRouter()
 

@@ -1,18 +1,19 @@
 """Shows how a model sees a text or a chat."""
 
 from fastapi import APIRouter, Request, Response
-from pydantic import ConfigDict, Field, StrictInt
+from pydantic import ConfigDict, Field
 
 from ..errors import BadRequest
 from ..service.chat import ChatMessage
 from ..service.detokenizing import detokenize
-from ..service.inputs import check_ids, encode_inputs, off_loop_if
+from ..service.fields import Ids
+from ..service.inputs import INLINE_CHARACTERS, check_ids, tokenize_texts
+from ..service.threads import off_loop_if
 from .chat import TemplateFields
 from .common import Body, json_response, service_of
 
 router = APIRouter()
 
-_ANY_LENGTH = 1 << 30  # counting is how a caller learns that a text is too long
 _INLINE_TOKENS = 1000
 
 
@@ -29,7 +30,7 @@ class TokenizeBody(TemplateFields, Body):
 class DetokenizeBody(Body):
     model_config = ConfigDict(json_schema_extra={"examples": [{"tokens": [104, 105, 106]}]})
 
-    tokens: list[StrictInt] = Field(fail_fast=True)
+    tokens: Ids
     skip_special_tokens: bool = False
 
 
@@ -44,8 +45,9 @@ async def tokenize(body: TokenizeBody, request: Request) -> Response:
         field, (text, special) = "messages", await body.render(model, body.messages)
     if body.add_special_tokens is not None:
         special = body.add_special_tokens
-    languages = {"source_lang": body.source_lang, "target_lang": body.target_lang}
-    (encoded,) = await encode_inputs(model, [text], field, _ANY_LENGTH, False, special=special, **languages)
+    options = {"special": special, "source_lang": body.source_lang, "target_lang": body.target_lang}
+    is_long = len(text) >= INLINE_CHARACTERS
+    (encoded,) = await off_loop_if(is_long, lambda: tokenize_texts(model, [text], field, None, options))
     return json_response({"tokens": encoded.ids, "count": len(encoded.ids), "max_model_len": model.limits.max_len})
 
 

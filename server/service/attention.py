@@ -9,14 +9,14 @@ from ...model.engine.messages import Heads, Inspect
 from ...weights.tokenizer import Encoded
 from ..errors import BadRequest
 from .attention_reply import AttentionReply, Maps
-from .attention_request import AttentionRequest, TextOrIds, check_size, chosen_maps, masked_heads
+from .attention_request import AttentionRequest, check_size, chosen_maps, masked_heads
 from .catalog import ServedModel
 from .chat import chat_prompt
 from .decoding import decoder_opening
+from .fields import TextOrIds
 from .generation import generate, plan_generation
-from .inputs import encode_inputs
+from .inputs import encode_inputs, truncates
 from .options import GenerationOptions
-from .sentences import truncates
 from .service import Service
 from .tokens import describe_tokens
 
@@ -91,7 +91,7 @@ class _Reader:
         model, request = self.model, self.request
         self._check_fields()
         chat = None if request.messages is None else await chat_prompt(model, request.messages)
-        text, special = chat or (request.input or "", True)
+        text, special = chat or ("" if request.input is None else request.input, True)
         read = await self._encode(text, "messages" if chat else "input", self._input_room(), special=special)
         if request.output is not None:
             output = await self._given_output(request.output, None if chat else text, read)
@@ -113,8 +113,6 @@ class _Reader:
             raise BadRequest(f"{model.name} is encoder-only, so it takes no `output`.", "output")
         if request.max_tokens and not model.config.head:
             raise BadRequest(f"{model.name} does not generate, so it takes no `max_tokens`.", "max_tokens")
-        if request.source_lang and isinstance(request.input, list):
-            raise BadRequest("`source_lang` needs a text: token ids are used as they are.", "source_lang")
 
     def _input_room(self) -> int:
         max_len = self.model.limits.max_len
@@ -127,7 +125,8 @@ class _Reader:
 
     async def _encode(self, text: TextOrIds, field: str, room: int, **options: bool) -> Encoded:
         request = self.request
-        languages = {"source_lang": request.source_lang, "target_lang": request.target_lang}
+        source_lang = None if field == "output" else request.source_lang
+        languages = {"source_lang": source_lang, "target_lang": request.target_lang}
         truncate = truncates(self.service, request.truncate)
         return (await encode_inputs(self.model, [text], field, room, truncate, offsets=True, **languages, **options))[0]
 

@@ -9,6 +9,7 @@ from ...model.engine.messages import Heads, Reduction
 from ..errors import BadRequest
 from .catalog import ServedModel
 from .chat import ChatMessage
+from .fields import TextOrIds, Truncate, from_the_start
 
 Format = Literal["json", "safetensors"]
 
@@ -16,7 +17,6 @@ MAX_VALUES: dict[Format, int] = {"json": 1 << 23, "safetensors": 1 << 26}  # abo
 MAX_ROLLOUT_TOKENS = 8192  # a rollout works on two whole maps, whatever the reply keeps of them
 
 Indices = Annotated[list[StrictInt], Field(min_length=1, max_length=1024, fail_fast=True)]
-TextOrIds = str | Annotated[list[StrictInt], Field(fail_fast=True)]
 
 
 class MaskedHead(BaseModel):
@@ -33,7 +33,7 @@ class AttentionRequest(BaseModel):
     max_tokens: int | None = Field(None, ge=0, description="Without `output`, how many tokens to generate at most.")
     source_lang: str | None = None
     target_lang: str | None = None
-    truncate: bool | None = Field(None, description="Cut a text that is too long, instead of refusing it.")
+    truncate: Truncate = None
 
     kinds: list[AttentionKind] | None = Field(None, max_length=3, description="By default, all that the model has.")
     layers: Indices | None = Field(None, description="By default, all. Negative ones count from the end.")
@@ -64,8 +64,8 @@ def chosen_maps(model: ServedModel, request: AttentionRequest) -> list[Heads]:
         layers, heads = _size_of(model, kind, "kinds")
         if kind in obstacles:
             raise BadRequest(f"`kinds` has `{kind}`, but {obstacles[kind]}.", "kinds")
-        layers = _from_the_start(request.layers, layers, "layers", f"{kind} layers")
-        heads = _from_the_start(request.heads, heads, "heads", f"{kind} heads")
+        layers = _chosen(request.layers, layers, "layers", f"{kind} layers")
+        heads = _chosen(request.heads, heads, "heads", f"{kind} heads")
         maps[kind] = Heads(kind, sorted(layers) if request.reduce == "rollout" else layers, heads)
     return list(maps.values())
 
@@ -78,8 +78,8 @@ def masked_heads(model: ServedModel, request: AttentionRequest) -> list[Heads]:
             raise BadRequest(f"Each of `mask_heads` needs a `kind`: {', '.join(kinds)}.", "mask_heads")
         kind = masked.kind or kinds[0]
         layers, heads = _size_of(model, kind, "mask_heads")
-        (layer,) = _from_the_start([masked.layer], layers, "mask_heads", f"{kind} layers")
-        heads = _from_the_start([masked.head], heads, "mask_heads", f"{kind} heads")
+        (layer,) = _chosen([masked.layer], layers, "mask_heads", f"{kind} layers")
+        heads = _chosen([masked.head], heads, "mask_heads", f"{kind} heads")
         by_layer.setdefault((kind, layer), set()).update(heads)
     return [Heads(kind, [layer], sorted(heads)) for (kind, layer), heads in by_layer.items()]
 
@@ -137,9 +137,6 @@ def _size_of(model: ServedModel, kind: AttentionKind, field: str) -> tuple[int, 
     return len(stack.layers), stack.attention.heads
 
 
-def _from_the_start(indices: list[int] | None, count: int, field: str, what: str) -> list[int]:
-    """In the caller's order, each once."""
-    for index in indices or ():
-        if not -count <= index < count:
-            raise BadRequest(f"`{field}` has {index}, and the {what} are numbered {-count} to {count - 1}.", field)
-    return list(dict.fromkeys(index % count for index in indices or range(count)))
+def _chosen(indices: list[int] | None, count: int, field: str, what: str) -> list[int]:
+    """In the caller's order, each once. The default is all."""
+    return list(dict.fromkeys(from_the_start(indices, count, field, what) if indices else range(count)))

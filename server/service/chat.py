@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from ...weights.chat_template import ChatTemplate, TemplateRefusal
 from ..errors import BadRequest
 from .catalog import ServedModel
-from .inputs import off_loop_if
+from .threads import off_loop_if
 
 MAX_MESSAGES = 4096
 
@@ -21,6 +21,12 @@ class ContentPart(BaseModel):
     type: Literal["text", "refusal"]
     text: str = ""
     refusal: str = ""
+
+    @model_validator(mode="after")
+    def _holds_what_its_type_says(self) -> Self:
+        if self.type not in self.model_fields_set:
+            raise ValueError(f"a part of the type {self.type} needs `{self.type}`")
+        return self
 
 
 class FunctionCall(BaseModel):
@@ -41,6 +47,13 @@ class ChatMessage(BaseModel):
     reasoning_content: str | None = None
     tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
+
+    @model_validator(mode="after")
+    def _has_content(self) -> Self:
+        """Words under a misspelt key would be dropped, and the model would answer an empty message."""
+        if self.content is None and self.role not in ("assistant", "tool"):
+            raise ValueError(f"a {self.role} message needs `content`")
+        return self
 
     @property
     def text(self) -> str:

@@ -10,8 +10,9 @@ from ...model.config import Dense, Normalize, Pooling
 from ...model.engine.messages import Embed
 from ..errors import BadRequest
 from .catalog import ServedModel
-from .inputs import Input
-from .sentences import Truncate, named_prompt, pack_sentences, truncates
+from .fields import Truncate
+from .inputs import Input, truncates
+from .sentences import named_prompt, pack_sentences
 from .service import Service
 
 _TIKTOKEN_HINT = (

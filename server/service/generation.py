@@ -20,7 +20,7 @@ from ..errors import BadRequest
 from .catalog import ServedModel
 from .decoding import Decoding
 from .detokenizing import Detokenizer, Scanner
-from .inputs import encode_inputs
+from .inputs import encode_inputs, truncates
 from .options import MAX_CHOICES, MAX_PROMPTS, GenerationOptions
 from .service import Service
 
@@ -79,12 +79,16 @@ async def plan_generation(
         raise BadRequest(f"The number of prompts times `n` can be at most {MAX_CHOICES}.", "n")
     if "" in prompts:  # added tokens would hide it
         raise BadRequest(f"`{field}` has an empty text.", field)
-    if options.source_lang and prompts and not isinstance(prompts[0], str):
-        raise BadRequest("`source_lang` needs a text: token ids are used as they are.", "source_lang")
     decoding = Decoding(model, options, grammar)
-    truncate = service.settings.truncate if options.truncate is None else options.truncate
+    room, truncate = decoding.input_room, truncates(service, options.truncate)
     languages = {"source_lang": options.source_lang, "target_lang": options.target_lang}
-    inputs = await encode_inputs(model, prompts, field, decoding.input_room, truncate, special=special, **languages)
+    try:
+        inputs = await encode_inputs(model, prompts, field, room, truncate, special=special, **languages)
+    except BadRequest as error:
+        if error.code == "context_length_exceeded" and options.max_tokens and not model.config.encoder:
+            share = f"`max_tokens` takes {options.max_tokens} of the context's {model.limits.max_len}."
+            raise BadRequest(f"{error.message} {share}", error.param, error.code) from None
+        raise
     requests = [
         replace(
             decoding.request(service.engine.new_id(), encoded.ids, default_max_tokens),

@@ -1,24 +1,24 @@
 """Turns a caller's texts or token ids into ids that are safe to give the engine."""
 
-import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from ...weights.tokenizer import Encoded, UnknownLanguage
 from ..errors import BadRequest
 from .catalog import ServedModel
+from .service import Service
+from .threads import off_loop_if
 
 Input = str | tuple[str, str] | list[int]
-Result = TypeVar("Result")
 
 MAX_INPUTS = 16384  # in one request that is packed
 MAX_CHARACTERS = 1 << 24  # in all of them. A query counts once for each document that it is paired with.
 
-_INLINE_CHARACTERS = 1000  # below this, the hop to a thread costs more than the work
+INLINE_CHARACTERS = 1000  # below this, the hop to a thread costs more than the work
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,10 @@ def as_inputs(value: str | list[Any]) -> list[Input]:
     return [value] if isinstance(value, str) or (value and isinstance(value[0], int)) else value
 
 
+def truncates(service: Service, asked: bool | None) -> bool:
+    return service.settings.truncate if asked is None else asked
+
+
 async def encode_inputs(
     model: ServedModel, inputs: Sequence[Input], field: str, max_length: int, truncate: bool, **options: Any
 ) -> list[Encoded]:
@@ -51,7 +55,7 @@ async def encode_inputs(
             check_ids(model, item.ids, field)
         return encoded
 
-    return await off_loop_if(_size(inputs) >= _INLINE_CHARACTERS, work)
+    return await off_loop_if(_size(inputs) >= INLINE_CHARACTERS, work)
 
 
 async def pack_inputs(
@@ -64,7 +68,7 @@ async def pack_inputs(
         check_ids(model, [int(packed.ids.max())], field)  # a tokenizer can have more ids than its model
         return packed
 
-    return await off_loop_if(checked_size(inputs, field) >= _INLINE_CHARACTERS, work)
+    return await off_loop_if(checked_size(inputs, field) >= INLINE_CHARACTERS, work)
 
 
 def pack(encoded: list[Encoded]) -> Packed:
@@ -94,11 +98,6 @@ def check_ids(model: ServedModel, ids: Sequence[int], field: str) -> None:
         raise BadRequest(message, field, "invalid_token_id")
 
 
-async def off_loop_if(large: bool, work: Callable[[], Result]) -> Result:
-    """Large work goes to a thread, so that other requests keep flowing. Small work is spared the hop."""
-    return await asyncio.to_thread(work) if large else work()
-
-
 def _size(inputs: Sequence[Input]) -> int:
     return len(inputs) + sum(len(item[0]) + len(item[1]) if isinstance(item, tuple) else len(item) for item in inputs)
 
@@ -109,11 +108,13 @@ def _encode(
     if not inputs:
         raise BadRequest(f"`{field}` is empty.", field)
     if isinstance(inputs[0], list):
+        if options.get("source_lang"):
+            raise BadRequest("`source_lang` needs a text: token ids are used as they are.", "source_lang")
         for ids in inputs:
             check_ids(model, ids, field)
         encoded = [Encoded(ids[:max_length], truncated=max(len(ids) - max_length, 0)) for ids in inputs]
     else:
-        encoded = _tokenize(model, inputs, field, max_length, options)
+        encoded = tokenize_texts(model, inputs, field, max_length, options)
     for index, item in enumerate(encoded):
         if item.ids and (truncate or not item.truncated):
             continue
@@ -125,9 +126,10 @@ def _encode(
     return encoded
 
 
-def _tokenize(
-    model: ServedModel, inputs: Sequence[Any], field: str, max_length: int, options: dict[str, Any]
+def tokenize_texts(
+    model: ServedModel, inputs: Sequence[Any], field: str, max_length: int | None, options: dict[str, Any]
 ) -> list[Encoded]:
+    """With no check that the model could read the result."""
     try:
         for text in chain.from_iterable(inputs) if isinstance(inputs[0], tuple) else inputs:
             if not text.isascii():

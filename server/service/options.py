@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from .fields import Truncate
+
 MAX_PROMPTS = 2048
 MAX_N = 128
 MAX_CHOICES = 4096  # prompts times n
@@ -48,7 +50,7 @@ class GenerationOptions(BaseModel):
 
     source_lang: str | None = None
     target_lang: str | None = None
-    truncate: bool | None = Field(None, description="Cut an input that is too long, instead of refusing it.")
+    truncate: Truncate = None
 
     @field_validator("stop", mode="before", json_schema_input_type=StopString | list[StopString])
     @classmethod

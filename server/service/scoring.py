@@ -7,8 +7,8 @@ import numpy as np
 
 from ...model.engine.messages import Embed
 from .catalog import ServedModel
-from .inputs import Input
-from .sentences import named_prompt, pack_sentences, truncates
+from .inputs import Input, truncates
+from .sentences import named_prompt, pack_sentences
 from .service import Service
 
 
@@ -27,7 +27,7 @@ class Ranking:
 
 
 async def classify(
-    service: Service, model: ServedModel, inputs: Sequence[Input], truncate: bool | None = None
+    service: Service, model: ServedModel, inputs: Sequence[Input], truncate: bool | None
 ) -> Classification:
     classifier = model.checkpoint.classifier
     assert classifier
@@ -37,7 +37,7 @@ async def classify(
 
 
 async def rerank(
-    service: Service, model: ServedModel, query: str, documents: Sequence[str], truncate: bool | None = None
+    service: Service, model: ServedModel, query: str, documents: Sequence[str], truncate: bool | None
 ) -> Ranking:
     classifier = model.checkpoint.classifier
     assert classifier

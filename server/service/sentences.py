@@ -1,22 +1,11 @@
 """Prepares texts as sentence-transformers does, for every task that gives one result a text."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any
-
-from pydantic import Field
+from typing import Any
 
 from ..errors import BadRequest
 from .catalog import ServedModel
 from .inputs import Input, Packed, checked_size, pack_inputs
-from .service import Service
-
-Truncate = Annotated[
-    bool | None, Field(description="Cut an input that is too long, in place of a 400. The default is `--truncate`.")
-]
-
-
-def truncates(service: Service, asked: bool | None) -> bool:
-    return service.settings.truncate if asked is None else asked
 
 
 def sentence_length(model: ServedModel) -> int:

@@ -9,8 +9,8 @@ from ...model.engine.messages import Encode
 from ...weights.tokenizer import Encoded
 from ..errors import BadRequest
 from .catalog import ServedModel
-from .inputs import Input, checked_size, encode_inputs, pack
-from .sentences import truncates
+from .fields import from_the_start
+from .inputs import Input, checked_size, encode_inputs, pack, truncates
 from .service import Service
 
 MAX_STATE_VALUES = 1 << 23  # layers x tokens x width in one reply: about 90 MB of JSON
@@ -25,10 +25,10 @@ class HiddenStates:
 
 
 async def hidden_states(
-    service: Service, model: ServedModel, inputs: Sequence[Input], layers: list[int], truncate: bool | None = None
+    service: Service, model: ServedModel, inputs: Sequence[Input], layers: list[int], truncate: bool | None
 ) -> HiddenStates:
     """The encoder's states if the model has one, or else the decoder's. Layer 0 is the embeddings."""
-    layers = _from_the_start(model, layers)
+    layers = _chosen_layers(model, layers)
     checked_size(inputs, "input")
     max_length, width = model.limits.max_len, model.config.width
     encoded = await encode_inputs(model, inputs, "input", max_length, truncates(service, truncate), offsets=True)
@@ -45,11 +45,8 @@ async def hidden_states(
     return HiddenStates(layers, encoded, states, packed.usage)
 
 
-def _from_the_start(model: ServedModel, layers: list[int]) -> list[int]:
+def _chosen_layers(model: ServedModel, layers: list[int]) -> list[int]:
     count = len(next(iter(model.config.stacks.values())).layers) + 1
     if not 0 < len(layers) <= count:
         raise BadRequest(f"`layers` has {len(layers)} items, and needs 1 to {count}.", "layers")
-    for layer in layers:
-        if not -count <= layer < count:
-            raise BadRequest(f"`layers` has {layer}, and {model.name} has layers {-count} to {count - 1}.", "layers")
-    return [layer % count for layer in layers]
+    return from_the_start(layers, count, "layers", f"layers of {model.name}")

@@ -1,7 +1,4 @@
-import hashlib
 import json
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import huggingface_hub
 import pytest
@@ -9,66 +6,17 @@ from huggingface_hub import constants
 
 from tercet.weights import hub
 from tercet.weights.errors import CheckpointError
+from tests.weights.fake_hub import REPO, running_hub
 
-REPO = "owner/model"
 FIRST, SECOND = "a" * 40, "b" * 40
 SETTINGS = {"config.json": "{}", "tokenizer.json": "{}", "tokenizer_config.json": "{}"}
 CLUTTER = ["README.md", "vocab.txt", "tf_model.h5", "onnx/model.onnx", "onnx/config.json", "openvino/tokenizer.json"]
 
 
-class FakeHub(ThreadingHTTPServer):
-    """One repository, with just enough of the Hub's protocol."""
-
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), Handler)
-        self.commits, self.requests = {}, []
-        self.gated = self.down = False
-
-    def publish(self, commit, files, *others):
-        self.commits[commit] = self.commits["main"] = commit, files | {name: f"{name} at {commit}" for name in others}
-
-
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        server, path = self.server, self.path.partition("?")[0]
-        server.requests.append(path)
-        if server.down:
-            return None
-        if f"/{REPO}/" not in path:
-            return self.reply(401, {"X-Error-Code": "RepoNotFound"})
-        is_info = path.startswith("/api/")
-        revision, _, name = path.split("/revision/" if is_info else "/resolve/")[1].partition("/")
-        if revision not in server.commits:
-            return self.reply(404, {"X-Error-Code": "RevisionNotFound"})
-        commit, files = server.commits[revision]
-        if is_info:
-            return self.reply(
-                200, {}, json.dumps({"id": REPO, "sha": commit, "siblings": [{"rfilename": f} for f in files]})
-            )
-        if server.gated:
-            return self.reply(401, {"X-Error-Code": "GatedRepo"})
-        tag = hashlib.sha1(files[name].encode()).hexdigest()
-        return self.reply(200, {"X-Repo-Commit": commit, "ETag": f'"{tag}"'}, files[name])
-
-    do_HEAD = do_GET
-
-    def reply(self, status, headers, body=""):
-        self.send_response(status)
-        for name, value in (headers | {"Content-Length": str(len(body))}).items():
-            self.send_header(name, value)
-        self.end_headers()
-        if self.command == "GET":
-            self.wfile.write(body.encode())
-
-    def log_message(self, *_):
-        pass
-
-
 @pytest.fixture
 def fake(monkeypatch, tmp_path):
-    with FakeHub() as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        api = huggingface_hub.HfApi(f"http://127.0.0.1:{server.server_port}", token=False)
+    with running_hub() as server:
+        api = huggingface_hub.HfApi(server.url, token=False)
         monkeypatch.setattr(huggingface_hub, "model_info", api.model_info)
         monkeypatch.setattr(huggingface_hub, "hf_hub_download", api.hf_hub_download)
         downloads = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, api.endpoint)
@@ -79,7 +27,6 @@ def fake(monkeypatch, tmp_path):
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         server.publish(FIRST, SETTINGS, "model.safetensors", "pytorch_model.bin", *CLUTTER)
         yield server
-        server.shutdown()
     restart()
 
 

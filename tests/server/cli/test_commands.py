@@ -1,3 +1,4 @@
+import os
 import re
 import socket
 import subprocess
@@ -10,8 +11,9 @@ from tercet.server import serving
 from tercet.server.cli import app
 from tercet.server.settings import STARTER_MODELS, Settings
 from tests.doc_examples import DOCS, examples
-from tests.live_server import TERCET, free_port
+from tests.live_server import TERCET, free_port, live_server
 from tests.tiny import tiny_checkpoint
+from tests.weights.fake_hub import REPO, running_hub
 
 COMMANDS = typer.main.get_command(app).commands
 
@@ -97,6 +99,29 @@ def test_a_bad_variable_is_named(refusal, monkeypatch):
 def test_a_mistyped_model_gets_one_line_and_leaves_no_file(refusal, command, tmp_path):
     assert "./absent" in refusal(*command.split())
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("command", "state", "remedy"),
+    [("generate", "gated", "accept its terms"), ("info", "down", "check the network"), ("serve", "down", "network")],
+)
+def test_a_gated_model_or_no_network_gets_one_line(command, state, remedy, tmp_path):
+    with running_hub() as hub:
+        hub.publish("a" * 40, {"config.json": "{}"})
+        setattr(hub, state, True)
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+        environment |= {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path), "TERCET_PORT": str(free_port())}
+        run = subprocess.run(
+            [*TERCET, command, REPO], input="Hello", env=environment, capture_output=True, text=True, timeout=120
+        )
+    (sentence,) = run.stderr.splitlines()
+    assert (run.returncode, run.stdout, REPO in sentence, remedy in sentence) == (1, "", True, True)
+
+
+def test_a_template_file_lets_a_plain_model_chat(tmp_path):
+    (template := tmp_path / "chat.jinja").write_text("w7 {{ messages[0].content }} w8", encoding="utf-8-sig")
+    with live_server(tiny_checkpoint("llama"), "--chat-template", template) as server:
+        assert server.post("/tokenize", messages=[{"role": "user", "content": "w5"}])["tokens"] == [7, 5, 8]
 
 
 def test_too_little_memory_gets_one_line(refusal):

@@ -33,3 +33,11 @@ def test_an_option_that_fails_every_line_stops_the_run_with_no_output(tercet):
     result = tercet("embed", tiny_checkpoint("bert"), "texts.txt", "--output", "out.npy", "--prompt-name", "poem")
     assert (result.exit_code, result.stderr.count("--prompt-name is 'poem'")) == (1, 1)
     assert list(Path().iterdir()) == [Path("texts.txt")]
+
+
+def test_a_named_prompt_goes_before_each_text(tercet):
+    model = SentenceTransformer(str(tiny_checkpoint("bert")), device="cpu", prompts={"query": "w30 w31 "})
+    model.save("prompted", create_model_card=False)
+    Path("texts.txt").write_text("w5 w6\nw7")
+    assert tercet("embed", "prompted", "texts.txt", "--output", "out.npy", "--prompt-name", "query").exit_code == 0
+    np.testing.assert_allclose(np.load("out.npy"), model.encode(["w5 w6", "w7"], prompt_name="query"), atol=5e-5)

@@ -1,15 +1,17 @@
 import json
 import random
 import shutil
+from io import BytesIO, TextIOWrapper
 from pathlib import Path
 
 import pytest
 import torch
 import transformers as hf
 
-from tercet.server.cli.files import Line
+from tercet.server.cli.files import Line, piped_text
 from tercet.server.cli.generating import Answer, text_row
-from tests.tiny import VOCAB, oracle, tiny_checkpoint
+from tests.server.routes.generation_helpers import LANGUAGES, nllb_model
+from tests.tiny import EOS, VOCAB, oracle, tiny_checkpoint
 
 GREEDY = ["--temperature", 0, "--max-tokens", 6]
 
@@ -65,3 +67,29 @@ def test_line_breaks_in_an_answer_stay_in_its_row():
 )
 def test_arguments_that_cannot_work_are_refused_before_a_model_is_looked_for(refusal, arguments, cause):
     assert cause in refusal("generate", "./absent", *arguments.split())
+
+
+def test_piped_text_is_read_as_a_file_is(monkeypatch):
+    monkeypatch.setattr("sys.stdin", TextIOWrapper(BytesIO("\ufeffcafé\r\nw5\r\n".encode()), "ascii"))
+    assert piped_text() == "café\nw5"
+
+
+def test_piped_text_that_is_not_utf8_gets_one_line(tercet):
+    result = tercet("generate", "./absent", input="café".encode("latin-1"))
+    assert (result.exit_code, result.stderr) == (1, "Standard input is not UTF-8 text. Convert it to UTF-8.\n")
+
+
+def test_a_limit_that_no_line_could_meet_stops_the_run_with_no_output(refusal):
+    Path("in.txt").write_text("w5\nw6\n")
+    options = ["--input", "in.txt", "--output", "out.txt", "--max-tokens", 9000]
+    assert "--max-tokens is 9000" in refusal("generate", tiny_checkpoint("llama"), *options)
+    assert not Path("out.txt").exists()
+
+
+def test_the_languages_reach_a_translator(tercet):
+    folder = nllb_model(Path("nllb"))
+    source = torch.tensor([[LANGUAGES["deu_Latn"], 20, 21, EOS]])
+    model = hf.AutoModelForSeq2SeqLM.from_pretrained(folder)
+    written = model.generate(source, forced_bos_token_id=LANGUAGES["fra_Latn"])[0].tolist()
+    result = tercet("generate", folder, "w20 w21", "--source-lang", "deu_Latn", "--target-lang", "fra_Latn")
+    assert result.stdout.split() == [f"w{token}" for token in written if 4 <= token < min(LANGUAGES.values())] != []

@@ -1,12 +1,22 @@
 from pathlib import Path
 
+import pytest
+
 from tercet.server.cli import inspecting
-from tests.tiny import tiny_checkpoint
+from tercet.server.viewer import viewer_page
+from tests.server.routes.generation_helpers import LANGUAGES, copy_of, nllb_model
+from tests.tiny import EOS, tiny_checkpoint
 
 
-def test_the_page_is_the_viewer_on_the_chosen_maps(tercet, monkeypatch):
-    replies, viewer_page = [], inspecting.viewer_page
-    monkeypatch.setattr(inspecting, "viewer_page", lambda reply: replies.append(reply) or viewer_page(reply))
+@pytest.fixture
+def replies(monkeypatch):
+    """Those that pages were written from."""
+    seen = []
+    monkeypatch.setattr(inspecting, "viewer_page", lambda reply: seen.append(reply) or viewer_page(reply))
+    return seen
+
+
+def test_the_page_is_the_viewer_on_the_chosen_maps(tercet, replies):
     options = ["--target", "w8 w9", "--kinds", "cross", "--layers", "-1", "--heads", "2, 0"]
     assert tercet("attention", tiny_checkpoint("t5"), "w5 w6 w7", "--output", "page.html", *options).exit_code == 0
     (reply,) = replies
@@ -17,3 +27,16 @@ def test_the_page_is_the_viewer_on_the_chosen_maps(tercet, monkeypatch):
 
 def test_a_refusal_names_the_option_and_not_the_requests_field(refusal):
     assert "--layers" in refusal("attention", tiny_checkpoint("bert"), "w5", "--output", "page.html", "--layers", 9)
+
+
+def test_chat_puts_the_text_into_the_template(tercet, replies):
+    folder = copy_of("llama", Path("chat"), "w7 {{ messages[0].content }} w8")
+    assert tercet("attention", folder, "w5", "--chat", "--output", "page.html").exit_code == 0
+    assert [token.id for token in replies[0].input_tokens] == [7, 5, 8]
+
+
+def test_the_languages_frame_the_source_and_the_target(tercet, replies):
+    options = ["--target", "w9", "--source-lang", "deu_Latn", "--target-lang", "fra_Latn", "--output", "page.html"]
+    assert tercet("attention", nllb_model(Path("nllb")), "w5", *options).exit_code == 0
+    assert [token.id for token in replies[0].input_tokens] == [LANGUAGES["deu_Latn"], 5, EOS]
+    assert [token.id for token in replies[0].output_tokens] == [LANGUAGES["fra_Latn"], 9, EOS]

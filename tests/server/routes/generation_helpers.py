@@ -4,11 +4,13 @@ import json
 import shutil
 from functools import cache
 
+import torch
 import transformers as hf
 from openai import OpenAI
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
-from tests.tiny import VOCAB, tiny_checkpoint
+from tests.tiny import VOCAB, oracle, randomize, tiny_checkpoint
+from tests.weights.vocabularies import write_tokenizer
 
 COMPLETIONS, CHATS = "/v1/completions", "/v1/chat/completions"
 
@@ -115,6 +117,22 @@ def bias_towards(text, strength):
     return {len(_SCRIPTED_TOKENS) + ord(character): strength for character in text}
 
 
+def marian_model(folder):
+    """Laid out as OPUS-MT is: two SentencePiece models, one vocab.json, and a banned pad token that starts the text."""
+    folder.mkdir()
+    ids = json.loads((write_tokenizer(folder, "Marian") / "vocab.json").read_text())
+    pad, eos = ids["<pad>"], ids["</s>"]
+    tokens = {"pad_token_id": pad, "decoder_start_token_id": pad, "eos_token_id": eos, "forced_eos_token_id": eos}
+    sizes = {"vocab_size": len(ids), "decoder_vocab_size": len(ids)}
+    torch.manual_seed(0)
+    model = randomize(hf.MarianMTModel(hf.MarianConfig.from_dict(oracle("marian").config.to_dict() | tokens | sizes)))
+    model.final_logits_bias[0, pad] = 10  # so that only the ban keeps it out
+    searching = {"num_beams": 4, "max_length": 12, "no_repeat_ngram_size": 1, "renormalize_logits": True}
+    model.generation_config = hf.GenerationConfig(**tokens, **searching, bad_words_ids=[[pad]])
+    model.save_pretrained(folder)
+    return folder
+
+
 def tiny_models(root):
     """Folders, by the names that `tiny_server` serves them under."""
     summarizing = {"num_beams": 4, "length_penalty": 2.0, "early_stopping": True, "no_repeat_ngram_size": 3}
@@ -123,7 +141,8 @@ def tiny_models(root):
     folders = [
         _with_bos(copy_of("llama", root / "defaults", STRICT_TEMPLATE, repetition_penalty=1.4, max_new_tokens=8)),
         copy_of("bart", root / "summarizer", **summarizing | banning),
-        _with_languages(copy_of("m2m100", root / "translator", max_length=8, renormalize_logits=True)),
+        nllb_model(root / "translator"),
+        marian_model(root / "marian"),
         scripted_model(root / "hermes", HERMES_TEMPLATE),
         scripted_model(root / "llama3", LLAMA3_TEMPLATE),
     ]
@@ -137,8 +156,9 @@ def _with_bos(folder):
     return folder
 
 
-def _with_languages(folder):
-    """Makes it an NLLB tokenizer, with codes in the place of its last words."""
+def nllb_model(folder):
+    """Its tokenizer has language codes in the place of its last words."""
+    copy_of("m2m100", folder, max_length=8, renormalize_logits=True)
     settings = json.loads((folder / "tokenizer.json").read_text())
     for code, token in LANGUAGES.items():
         settings["model"]["vocab"][code] = settings["model"]["vocab"].pop(f"▁w{token}")

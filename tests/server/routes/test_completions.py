@@ -1,10 +1,15 @@
 import math
+import re
+import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import psutil
 import pytest
 import torch
+import transformers as hf
 
-from tests.live_server import EMBEDDER, GPT2, TRANSLATOR
+from tests.live_server import EMBEDDER, GPT2, TRANSLATOR, live_server
 from tests.server.routes.generation_helpers import (
     COMPLETIONS,
     chunks_of,
@@ -229,3 +234,23 @@ def test_bad_requests_leave_a_live_stream_unchanged(server):
         pieces.append(chunk.choices[0].text)
         server.refusal(COMPLETIONS, model=GPT2, prompt=[50257])
     assert ["".join(pieces)] == texts_of(server, **body)
+
+
+@pytest.mark.full
+@pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
+def test_scoring_long_prompts_takes_logits_in_slices(tmp_path):
+    """All their logits at once would be 3 GiB."""
+    hf.GPT2LMHeadModel(hf.GPT2Config(n_embd=48, n_layer=1, n_head=4)).save_pretrained(tmp_path)
+    hf.AutoTokenizer.from_pretrained(GPT2).save_pretrained(tmp_path)
+    prompts = [list(range(start, start + 1000)) for start in range(16)]
+    with live_server(tmp_path, max_batch_tokens=16384) as server:
+        parent = psutil.Process(server.process.pid)
+        statuses = [Path(f"/proc/{process.pid}/status") for process in (parent, *parent.children())]
+
+        def kibibytes(name):
+            return sum(int(re.search(rf"{name}:\s+(\d+)", status.read_text())[1]) for status in statuses)
+
+        before = kibibytes("VmRSS")
+        choices = server.post(COMPLETIONS, prompt=prompts, echo=True, logprobs=1, max_tokens=1)["choices"]
+        assert kibibytes("VmHWM") - before < 512 * 1024
+    assert [len(choice["logprobs"]["token_logprobs"]) for choice in choices] == [1001] * 16

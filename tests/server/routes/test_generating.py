@@ -15,6 +15,7 @@ from tests.server.routes.generation_helpers import (
     LANGUAGES,
     chunks_of,
     ids_of,
+    pieces_of,
     reference,
     reference_ids,
     user,
@@ -204,3 +205,48 @@ def test_bart_large_cnn_gives_the_default_summary_of_generate_and_a_schema_overr
     assert ids == reference_ids(name, article)
     reference.cache_clear()
     assert (constrained["text"].strip(), constrained["finish_reason"]) == ('"yes yes yes yes yes"', "stop")
+
+
+@pytest.mark.parametrize("beams", [{}, {"num_beams": 1}], ids=["its own beams", "greedy"])
+def test_marian_translates_as_transformers_does(tiny_server, tiny_folders, beams):
+    source = "The keeper made tea for the sailors."
+    tokenizer, _ = reference(tiny_folders["marian"])
+    (ids,) = reference_ids(tiny_folders["marian"], f">>deu<< {source}", **beams)
+    text = tokenizer.decode(ids, skip_special_tokens=True)
+    assert text and "▁" not in text and tokenizer.pad_token_id not in ids
+    for asked in ({"prompt": f">>deu<< {source}"}, {"prompt": source, "target_lang": "deu"}):
+        body = {"model": "marian", **asked, **beams}
+        assert ids_of(tiny_server, **body) == [ids]
+        assert "".join(pieces_of(tiny_server, **body)).rstrip() == text
+
+
+@pytest.mark.parametrize("field", ["max_tokens", "max_completion_tokens"])
+def test_a_refusal_names_the_limit_as_it_was_sent(tiny_server, field):
+    chat = {"model": "hermes", "messages": user("Rain? " * 10)}
+    error = tiny_server.refusal(CHATS, **chat, **{field: 9000})
+    assert (error["param"], f"`{field}` is 9000" in error["message"]) == (field, True)
+    assert f"`{field}` takes 250 of" in tiny_server.refusal(CHATS, **chat, **{field: 250})["message"]
+
+
+@pytest.mark.parametrize(
+    ("message", "missing"),
+    [({"text": "Rain?"}, "content"), ({"content": [{"type": "text", "content": "Rain?"}]}, "text")],
+)
+def test_words_under_the_wrong_key_are_refused_and_not_dropped(tiny_server, message, missing):
+    error = tiny_server.refusal(CHATS, model="hermes", messages=[{"role": "user"} | message])
+    assert (error["param"], f"needs `{missing}`" in error["message"]) == ("messages", True)
+
+
+def test_logprobs_of_false_turn_them_off_in_a_completion(tiny_server):
+    reply = tiny_server.post(COMPLETIONS, model="defaults", prompt="w5", logprobs=False)
+    assert reply["choices"][0]["logprobs"] is None
+
+
+def test_an_empty_text_counts_no_tokens(tiny_server):
+    assert tiny_server.post("/tokenize", model="hermes", prompt="")["count"] == 0
+
+
+@pytest.mark.parametrize(("value", "cause"), [([], "no tokens"), (["w5", "w6"], "one text")])
+def test_an_inspection_takes_exactly_one_input(tiny_server, value, cause):
+    error = tiny_server.refusal("/v1/attention", model="translator", input=value)
+    assert (error["param"], cause in error["message"]) == ("input", True)
