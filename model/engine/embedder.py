@@ -9,16 +9,19 @@ from torch import Tensor
 
 from ..ragged import starts
 from ..transformer import Transformer
-from .lane import OUT_OF_MEMORY_ERRORS
+from .lane import is_out_of_memory
 from .limits import Limits
 from .messages import NOT_FINITE, OUT_OF_MEMORY, Arrays, Embed, Event, Failed, Load, Started
-from .packing import MAX_TEXTS, PackedPass, decoder_batch
+from .packing import PackedPass, decoder_batch
+
+MAX_TEXTS = 1024  # in one pass
 
 
 @dataclass(eq=False)
 class _Progress:
     request: Embed
     bounds: np.ndarray  # text i is ids[bounds[i] : bounds[i + 1]]
+    started: bool = False
     launched: int = 0  # texts
     vectors: list[np.ndarray] = field(default_factory=list)
 
@@ -34,7 +37,7 @@ class Embedder:
         buckets = model.ops.buckets(self._budget)
         if model.head and not model.config.embedder and len(buckets) > 1:
             buckets = []
-        self._pass = PackedPass(model.first_stack, buckets, max(limits.max_len, self._budget))
+        self._pass = PackedPass(model.first_stack, buckets, max(limits.max_len, self._budget), MAX_TEXTS)
         self._open: dict[int, _Progress] = {}
         self._queue: deque[_Progress] = deque()
         self._launched: tuple[list[Share], Callable[[], list[np.ndarray]]] | None = None
@@ -61,10 +64,16 @@ class Embedder:
 
     def step(self) -> list[Event]:
         shares = self._take_shares()
-        events: list[Event] = [Started(progress.request.id, 0) for progress, first, _ in shares if first == 0]
+        events: list[Event] = []
+        for progress, _, _ in shares:
+            if not progress.started:
+                progress.started = True
+                events.append(Started(progress.request.id, 0))
         try:
             launched = (shares, self._model.ops.download(self._run(shares))) if shares else None
-        except OUT_OF_MEMORY_ERRORS:
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
             launched = None
             events.append(self._recover(shares))
         events += self._collect()

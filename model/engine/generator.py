@@ -1,12 +1,12 @@
 """One model's generation loop: schedule a step, launch it, and turn outcomes into events."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent import futures
 
 import numpy as np
 
-from .lane import OUT_OF_MEMORY_ERRORS
+from .lane import is_out_of_memory
 from .limits import Limits
 from .messages import (
     NOT_FINITE,
@@ -37,6 +37,8 @@ class Generator:
         self._run_ahead = run_ahead
         self._grammars = grammars
         self._sequences: dict[int, list[Sequence]] = {}  # the unfinished ones, by request
+        # Requests join the queue only once their grammar has its first mask, so that they hold no rows till then.
+        self._compiling: dict[int, futures.Future[np.ndarray]] = {}
         self._stalled: list[Sequence] = []
         self._launched: tuple[Step, Callable[[], Outcome]] | None = None
         self._events: list[Event] = []
@@ -50,9 +52,8 @@ class Generator:
     def load(self) -> Load:
         scheduler, pool = self.scheduler, self.scheduler.pool
         usage = 1 - pool.available / pool.size
-        return Load(
-            len(scheduler.running), len(scheduler.waiting), usage, scheduler.preemptions, self._drafted, self._accepted
-        )
+        waiting = len(scheduler.waiting) + sum(len(self._sequences[request_id]) for request_id in self._compiling)
+        return Load(len(scheduler.running), waiting, usage, scheduler.preemptions, self._drafted, self._accepted)
 
     def submit(self, request: Generate) -> None:
         def grammar() -> Grammar | None:
@@ -60,8 +61,10 @@ class Generator:
 
         sequences = [Sequence(request, choice, grammar()) for choice in range(1 if request.beams else request.n)]
         self._sequences[request.id] = sequences
-        self._stalled += [sequence for sequence in sequences if sequence.stalled]
-        self.scheduler.waiting += sequences
+        if first_mask := sequences[0].allowed:
+            self._compiling[request.id] = first_mask
+        else:
+            self.scheduler.waiting += sequences
 
     def cancel(self, request_id: int, choice: int | None = None) -> None:
         for sequence in list(self._sequences.get(request_id, ())):
@@ -69,12 +72,14 @@ class Generator:
                 self._end(sequence)
 
     def step(self) -> list[Event]:
-        self._wake_stalled()
+        self._wake_guided()
         step, started = self.scheduler.schedule()
         self._events += [Started(sequence.request.id, cached) for sequence, cached in started if sequence.choice == 0]
         try:
             self._launch(step)
-        except OUT_OF_MEMORY_ERRORS:
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
             self._recover(step)
         events, self._events = self._events, []
         return events
@@ -89,14 +94,14 @@ class Generator:
         # Drafts continue the last token, so the host must know it before it plans again.
         if not self._run_ahead or step.speculates or self.scheduler.hopes_to_draft():
             self._collect()
-        if not step.size and self._stalled:
-            _wait_for_masks(self._stalled, futures.FIRST_COMPLETED)
+        if not step.size and (awaited := [*self._compiling.values(), *_masks_of(self._stalled)]):
+            futures.wait(awaited, _MASK_PATIENCE, futures.FIRST_COMPLETED)
 
     def _masks(self, step: Step) -> dict[int, np.ndarray]:
         """The mask for each pick with a grammar. One that is late sits out, and computes its last token again."""
         self._collect()
         guided = {index: pick.sequence for index, pick in enumerate(step.picks) if pick.sequence.grammar}
-        _wait_for_masks(list(guided.values()), futures.ALL_COMPLETED)
+        futures.wait(_masks_of(guided.values()), _MASK_PATIENCE)
         allowed = {}
         for index, sequence in guided.items():
             if sequence.done or not sequence.allowed:
@@ -113,7 +118,11 @@ class Generator:
                 allowed[index] = sequence.allowed.result()
         return allowed
 
-    def _wake_stalled(self) -> None:
+    def _wake_guided(self) -> None:
+        for request_id, first_mask in list(self._compiling.items()):
+            if first_mask.done():
+                del self._compiling[request_id]
+                self.scheduler.waiting += self._sequences[request_id]
         for sequence in self._stalled:
             sequence.stalled = not sequence.done and not (sequence.allowed and sequence.allowed.done())
         self._stalled = [sequence for sequence in self._stalled if sequence.stalled]
@@ -123,7 +132,7 @@ class Generator:
             return
         (step, read), self._launched = self._launched, None
         outcome = read()
-        for (sequence, _, _), logprobs in zip(step.echoes, outcome.echoes, strict=True):
+        for (sequence, *_), logprobs in zip(step.echoes, outcome.echoes, strict=True):
             if not all(math.isfinite(entry.chosen) for entry in logprobs):
                 self._fail(sequence, NOT_FINITE)
             elif not sequence.done:
@@ -190,11 +199,8 @@ class Generator:
         """The pool is fixed, so it was a step's scratch that did not fit. Fail the request that needed the most."""
         self._collect()
         if self.scheduler.running:
-            owing = [echo.sequence for echo in step.echoes]
-            culprits = owing or [max(self.scheduler.running, key=_appetite)]
-            for sequence in culprits:
-                self._fail(sequence, OUT_OF_MEMORY)
-        self.scheduler.undo_launches()
+            self._fail(max(self.scheduler.running, key=_appetite), OUT_OF_MEMORY)
+        self.scheduler.undo_launches(step)
 
     def _fail(self, sequence: Sequence, message: str, bad_request: bool = False) -> None:
         if not sequence.done:
@@ -202,15 +208,18 @@ class Generator:
             self.cancel(sequence.request.id)
 
     def _end(self, sequence: Sequence) -> None:
-        self.scheduler.end(sequence)
-        siblings = self._sequences[sequence.request.id]
+        request_id, sequence.done = sequence.request.id, True
+        if request_id not in self._compiling:
+            self.scheduler.end(sequence)
+        siblings = self._sequences[request_id]
         siblings.remove(sequence)
         if not siblings:
-            del self._sequences[sequence.request.id]
+            del self._sequences[request_id]
+            self._compiling.pop(request_id, None)
 
 
-def _wait_for_masks(sequences: list[Sequence], until: str) -> None:
-    futures.wait([sequence.allowed for sequence in sequences if sequence.allowed], _MASK_PATIENCE, until)
+def _masks_of(sequences: Iterable[Sequence]) -> list[futures.Future[np.ndarray]]:
+    return [sequence.allowed for sequence in sequences if sequence.allowed]
 
 
 def _appetite(sequence: Sequence) -> tuple[bool, int]:

@@ -4,7 +4,7 @@ from collections.abc import Generator
 
 import numpy as np
 
-from .lane import OUT_OF_MEMORY_ERRORS
+from .lane import is_out_of_memory
 from .messages import NOT_FINITE, OUT_OF_MEMORY, Arrays, Event, Failed, Load, Started
 
 Job = Generator[None, None, dict[str, np.ndarray]]  # yields after each slice, and returns its answer
@@ -43,7 +43,9 @@ class Jobs:
             # A sum is not finite if any of its terms is not, and it needs no array of flags.
             finite = all(np.isfinite(array.sum()) for array in end.value.values())
             events.append(Arrays(request_id, end.value) if finite else Failed(request_id, NOT_FINITE))
-        except OUT_OF_MEMORY_ERRORS:
+        except Exception as error:
+            if not is_out_of_memory(error):
+                raise
             events.append(Failed(request_id, OUT_OF_MEMORY))
         del self._jobs[request_id]
         return events

@@ -6,7 +6,10 @@ import torch
 
 from .messages import Event, Load
 
-OUT_OF_MEMORY_ERRORS = (torch.OutOfMemoryError, MemoryError)
+
+def is_out_of_memory(error: Exception) -> bool:
+    """Torch's CPU allocator raises a plain RuntimeError."""
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "DefaultCPUAllocator" in str(error)
 
 
 class Lane(Protocol):

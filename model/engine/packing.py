@@ -13,8 +13,6 @@ from ..ragged import ranges, starts
 from ..transformer import Stack, Transformer
 from .graphs import Graphs, span_table, split_spans
 
-MAX_TEXTS = 1024  # in one pass
-
 
 class PackedPass:
     """Runs a stack over whole texts. `then` gets the result and each token's destination slot, inside the graph."""
@@ -24,13 +22,14 @@ class PackedPass:
         stack: Stack,
         buckets: list[int],
         max_tokens: int,
+        max_texts: int,
         then: Callable[[Tensor, Tensor, Tensor], None] | None = None,
     ) -> None:
         self._stack = stack
         self._then = then
         self._cells = torch.arange(max_tokens, dtype=torch.int32, device=stack.ops.device)
         tiles = stack.ops.span_tiles(stack.config.attention.group)[-1:]
-        self.graphs = Graphs(stack.ops, self._run, buckets, (0, 0, 0, 0), [self._cells], tiles, MAX_TEXTS)
+        self.graphs = Graphs(stack.ops, self._run, buckets, (0, 0, 0, 0), [self._cells], tiles, max_texts)
 
     def __call__(
         self, ids: np.ndarray, lengths: np.ndarray, types: np.ndarray | None = None, slots: np.ndarray | None = None

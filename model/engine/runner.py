@@ -64,6 +64,7 @@ class Runner:
             model.encoder,
             token_buckets,
             max(limits.max_len, limits.max_batch_tokens),
+            limits.max_rows,
             lambda encoded, slots, cells: model.remember_source(encoded, self.cache, slots, cells),
         )
 
@@ -104,7 +105,7 @@ class Runner:
             first += len(logits)
         echo_reads = [
             score_targets(self._model, self._hidden[token:], targets, sequence.request.logprobs or 0)
-            for sequence, token, targets in step.echoes
+            for sequence, token, _, targets in step.echoes
         ]
         return lambda: Outcome(
             *read_samples(),

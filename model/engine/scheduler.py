@@ -28,16 +28,19 @@ class Scheduler:
         self._free_rows = list(reversed(range(limits.max_rows)))
         self._steps = 0
 
+    @property
+    def _rows_in_use(self) -> int:
+        return self.limits.max_rows - len(self._free_rows)
+
     def schedule(self) -> tuple[Step, list[tuple[Sequence, int]]]:
         """The next step, and each sequence that it starts, with the number of its tokens found in the cache."""
         step, started = Step(), []
         self._steps += 1
         preemptions = self.preemptions
-        rows = self.limits.max_rows - len(self._free_rows)
         streaming = any(sequence.length > len(sequence.request.prompt) for sequence in self.running)
         budget = self.limits.max_batch_tokens
         if streaming:
-            budget = min(budget, rows + self.limits.busy_batch_tokens)
+            budget = min(budget, self._rows_in_use + self.limits.busy_batch_tokens)
         draft_room = self._draft_room()
 
         for sequence in self.running:  # preemption shortens this list from its far end
@@ -59,15 +62,16 @@ class Scheduler:
         return self._draft_room() > 0 and any(sequence.draft() for sequence in self.running)
 
     def end(self, sequence: Sequence) -> None:
-        sequence.done = True
         if sequence.rows:
             self.running.remove(sequence)
             self._release(sequence)
         else:
             self.waiting.remove(sequence)
 
-    def undo_launches(self) -> None:
+    def undo_launches(self, step: Step) -> None:
         """After a step failed half way: trust nothing on the device, and queue every running sequence again."""
+        for echo in step.echoes:
+            echo.sequence.echoed = echo.position
         while self.running:
             self.running[-1].length = len(self.running[-1].tokens)
             self._preempt_newest()
@@ -125,12 +129,12 @@ class Scheduler:
         prompt, end = sequence.request.prompt, sequence.computed + count
         if sequence.echoed < min(end, len(prompt) - 1):
             token = step.size + sequence.echoed - sequence.computed
-            step.echoes.append(Echo(sequence, token, prompt[sequence.echoed + 1 : end + 1]))
+            step.echoes.append(Echo(sequence, token, sequence.echoed, prompt[sequence.echoed + 1 : end + 1]))
             sequence.echoed = end if end < len(prompt) - 1 else len(prompt)
 
     def _draft_room(self) -> int:
         """Drafts for each sequence. They are nearly free only while a step is small."""
-        rows = self.limits.max_rows - len(self._free_rows)
+        rows = self._rows_in_use
         return 0 if self.waiting or not rows else (self.limits.max_draft_rows - rows) // len(self.running)
 
     def _draft(self, sequence: Sequence, step: Step, room: int) -> list[int]:
@@ -170,6 +174,7 @@ class Scheduler:
             slots = self._other_slots(sequence, source)[: len(request.source)]
             step.writes.append(Write(Table.SOURCE_SLOTS, sequence.rows[0], 0, slots))
             step.sources.append((request.source, slots))
+            step.source_size += len(slots)
         return True
 
     def _other_slots(self, sequence: Sequence, count: int) -> np.ndarray:
@@ -180,7 +185,7 @@ class Scheduler:
     def _takes_source(self, source: list[int], step: Step) -> bool:
         if not step.sources:  # an encoder pass cannot be split, so the first goes in whatever its size
             return len(self.running) < _CROWD or self._steps % _STEPS_BETWEEN_SOURCES == 0
-        return sum(len(ids) for ids, _ in step.sources) + len(source) <= self.limits.max_batch_tokens
+        return step.source_size + len(source) <= self.limits.max_batch_tokens
 
     def _shares_prefixes(self, sequence: Sequence) -> bool:
         return self.limits.prefix_cache and not sequence.request.source  # a decoder's KV depends on its source

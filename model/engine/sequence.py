@@ -48,7 +48,7 @@ class Sequence:
         self.drafter: Drafter | None = None
         self.grammar = grammar
         self.allowed = grammar.allowed_after(None) if grammar else None
-        self.stalled = grammar is not None  # it sits steps out until its mask is ready
+        self.stalled = False  # it sits steps out until its mask is ready
 
         sampling = request.sampling
         key = hashlib.blake2b(f"{sampling.seed} {choice}".encode(), digest_size=8).digest()

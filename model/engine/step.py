@@ -42,10 +42,11 @@ class BeamGroup(NamedTuple):
 
 
 class Echo(NamedTuple):
-    """Score `targets` from the states of the batch's tokens, starting at `token`."""
+    """Score `targets` from the states of the batch's tokens, starting at `token`, which is the prompt's `position`."""
 
     sequence: Sequence
     token: int
+    position: int
     targets: list[int]
 
 
@@ -53,6 +54,7 @@ class Echo(NamedTuple):
 class Step:
     writes: list[Write] = field(default_factory=list)
     sources: list[tuple[list[int], np.ndarray]] = field(default_factory=list)  # ids to encode, and their slots
+    source_size: int = 0  # tokens in the encoder's batch
     size: int = 0  # tokens in the decoder's batch
     spans: list[tuple[int, int, int, int]] = field(default_factory=list)  # first token, count, position, row
     source_spans: list[tuple[int, int, int, int]] = field(default_factory=list)  # first token, count, keys, row

@@ -37,8 +37,9 @@ def _samples(lanes: ModelLanes) -> Iterator[Request]:
             yield Embed(0, "", ids, lengths, classify=classify)
     yield Inspect(0, "", source, tokens, maps=[Heads("encoder" if source else "decoder", [0], [0])])
     if lanes.generator:
+        count = min(2, lanes.limits.max_len)
         rules = Rules({0: 1.0}, repetition_penalty=1.1, presence_penalty=0.1, no_repeat_ngram_size=2, forced_at={0: 0})
-        yield Generate(0, "", tokens, 2, source, sampling=Sampling(1.0, 2, 0.9), rules=rules, logprobs=1)
-        search = Generate(0, "", tokens, 2, source, beams=Beams(2), logprobs=1)
+        yield Generate(0, "", tokens, count, source, sampling=Sampling(1.0, 2, 0.9), rules=rules, logprobs=1)
+        search = Generate(0, "", tokens, count, source, beams=Beams(2), logprobs=1)
         if lanes.limits.max_rows > 1 and pages_at_most(search) <= lanes.limits.pages:
             yield search

@@ -232,3 +232,38 @@ def test_speculation_changes_no_token_and_no_logprob(device, family, pages):
     assert 0 < load.accepted < load.drafted
     assert (load.preemptions > 0) == (pages == 9)
     assert_nothing_is_held(engine)
+
+
+class Compiling:
+    """A grammar that allows anything, once the test lets its compilation end."""
+
+    def __init__(self, compiled):
+        self._compiled = compiled
+
+    def allowed_after(self, token):
+        return self._compiled
+
+
+def test_a_grammar_that_is_compiling_holds_no_rows_and_its_choices_share_their_prompt(device):
+    compiled = Future()
+    engine = load_on(device, tiny_checkpoint("llama"), grammars=lambda _: Compiling(compiled), max_rows=4)
+    guided, leaver = (request("llama", text(70), 3, n=4, grammar="any") for _ in range(2))
+    plain = request("llama", text(6), 3)
+    answers = {guided.id: Answer(), plain.id: Answer()}
+
+    def advance(steps):
+        for event in [event for _ in range(steps) for event in engine.step()]:
+            answers[event.id].take(event)
+
+    for message in guided, leaver, plain, Cancel(leaver.id):
+        engine.submit(message)
+    advance(5)
+    assert [answers[plain.id].tokens[0]] == generated("llama", text(6), 3)
+    assert engine.models[MODEL].load.waiting == 4
+    compiled.set_result(np.ones(VOCAB, dtype=bool))
+    advance(1)
+    assert engine.models[MODEL].load.kv_usage == (4 + 4) / 256  # the prompt's full pages once, and a last page each
+    advance(5)
+    assert list(answers[guided.id].tokens.values()) == generated("llama", text(70), 3) * 4
+    assert not engine.busy
+    assert_nothing_is_held(engine)
