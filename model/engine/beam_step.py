@@ -67,9 +67,10 @@ def advance_beams(
 
     def read() -> list[Candidates]:
         found = read_logprobs() if read_logprobs else []
-        return [
-            Candidates(*lists, found[index * count : (index + 1) * count] if request.logprobs is not None else None)
-            for index, (request, *lists) in enumerate(zip(requests, *(a.tolist() for a in wait()), strict=True))
+        reported = [
+            None if request.logprobs is None else found[index * count : (index + 1) * count]
+            for index, request in enumerate(requests)
         ]
+        return [Candidates(*fields) for fields in zip(*(array.tolist() for array in wait()), reported, strict=True)]
 
     return read

@@ -59,7 +59,7 @@ class Embedder:
         self._queue.append(self._open[request.id])
 
     def cancel(self, request_id: int, choice: int | None = None) -> None:
-        if (progress := self._open.pop(request_id, None)) in self._queue:
+        if (progress := self._open.pop(request_id, None)) and progress in self._queue:
             self._queue.remove(progress)
 
     def step(self) -> list[Event]:

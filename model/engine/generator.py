@@ -64,7 +64,7 @@ class Generator:
         if first_mask := sequences[0].allowed:
             self._compiling[request.id] = first_mask
         else:
-            self.scheduler.waiting += sequences
+            self.scheduler.enqueue(sequences)
 
     def cancel(self, request_id: int, choice: int | None = None) -> None:
         for sequence in list(self._sequences.get(request_id, ())):
@@ -122,7 +122,7 @@ class Generator:
         for request_id, first_mask in list(self._compiling.items()):
             if first_mask.done():
                 del self._compiling[request_id]
-                self.scheduler.waiting += self._sequences[request_id]
+                self.scheduler.enqueue(self._sequences[request_id])
         for sequence in self._stalled:
             sequence.stalled = not sequence.done and not (sequence.allowed and sequence.allowed.done())
         self._stalled = [sequence for sequence in self._stalled if sequence.stalled]

@@ -18,7 +18,7 @@ from .step import Pick
 
 
 class _Ruled(NamedTuple):
-    index: int  # of its row of logits
+    place: int  # its row of the logits
     rules: Rules
     pick: Pick
     generated: int
@@ -47,7 +47,7 @@ def apply_rules(ops: Ops, logits: Tensor, picks: list[Pick], history: Tensor) ->
     for size, alike in by_size.items():
         _ban_repeated_ngrams(ops, logits, alike, history, size)
     if forced := [
-        (one.index, one.rules.forced_at[one.generated]) for one in ruled if one.generated in one.rules.forced_at
+        (one.place, one.rules.forced_at[one.generated]) for one in ruled if one.generated in one.rules.forced_at
     ]:
         rows, tokens = ops.upload(np.array(forced).T.copy())
         logits.index_fill_(0, rows, -math.inf)
@@ -78,7 +78,7 @@ def _seen(ops: Ops, logits: Tensor, ruled: list[_Ruled], history: Tensor, counts
 
     Both are [rows, most]. A shorter row repeats its oldest token.
     """
-    columns = [(one.index, one.pick.row, one.pick.position, count) for one, count in zip(ruled, counts, strict=True)]
+    columns = [(one.place, one.pick.row, one.pick.position, count) for one, count in zip(ruled, counts, strict=True)]
     index, row, position, count = ops.upload(np.array(columns).T.copy())[..., None]
     age = torch.arange(max(counts), device=ops.device)
     return index * logits.shape[1] + history[row, position - age.minimum(count - 1)], age < count

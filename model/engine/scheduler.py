@@ -4,7 +4,7 @@ Rows and pages are reused as soon as their sequence ends, even if a step that wr
 the device does its work in order, so the next holder's writes come later.
 """
 
-from collections import deque
+from collections import OrderedDict
 
 import numpy as np
 
@@ -22,7 +22,7 @@ class Scheduler:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self.pool = PagePool(limits.pages)
-        self.waiting: deque[Sequence] = deque()
+        self.waiting: OrderedDict[Sequence, None] = OrderedDict()  # a queue that any of them can leave at once
         self.running: list[Sequence] = []  # oldest first
         self.preemptions = 0
         self._free_rows = list(reversed(range(limits.max_rows)))
@@ -31,6 +31,9 @@ class Scheduler:
     @property
     def _rows_in_use(self) -> int:
         return self.limits.max_rows - len(self._free_rows)
+
+    def enqueue(self, sequences: list[Sequence]) -> None:
+        self.waiting.update(dict.fromkeys(sequences))
 
     def schedule(self) -> tuple[Step, list[tuple[Sequence, int]]]:
         """The next step, and each sequence that it starts, with the number of its tokens found in the cache."""
@@ -47,10 +50,11 @@ class Scheduler:
             self._advance(sequence, step, budget, draft_room)
         # After a preemption the pool is full, and the preempted sequence's last token may not have been read.
         while self.waiting and step.size < budget and self.preemptions == preemptions:
-            sequence = self.waiting[0]
+            sequence = next(iter(self.waiting))
             if not self._admit(sequence, step):
                 break
-            self.running.append(self.waiting.popleft())
+            del self.waiting[sequence]
+            self.running.append(sequence)
             if not sequence.started:
                 sequence.started = True
                 started.append((sequence, sequence.computed))
@@ -66,7 +70,7 @@ class Scheduler:
             self.running.remove(sequence)
             self._release(sequence)
         else:
-            self.waiting.remove(sequence)
+            del self.waiting[sequence]
 
     def undo_launches(self, step: Step) -> None:
         """After a step failed half way: trust nothing on the device, and queue every running sequence again."""
@@ -225,7 +229,8 @@ class Scheduler:
         sequence = self.running.pop()
         self._release(sequence)
         sequence.restart()
-        self.waiting.appendleft(sequence)
+        self.waiting[sequence] = None
+        self.waiting.move_to_end(sequence, last=False)
         self.preemptions += 1
         return sequence
 

@@ -10,6 +10,7 @@ from tercet.model.engine.generator import Generator
 from tercet.model.engine.limits import Limits, pages_at_most
 from tercet.model.engine.messages import Beams, Generate, Started, Tokens
 from tercet.model.engine.runner import Outcome
+from tercet.model.engine.sequence import Sequence
 from tercet.model.engine.step import Table
 from tests.model.engine.devices import DeferringRunner
 
@@ -119,3 +120,12 @@ def test_pages_add_up_and_each_request_ends_once_with_its_own_tokens(seed):
                 assert got == wanted[: len(got)] and ends[request.id, choice] <= 1
             else:
                 assert (got, ends[request.id, choice], starts[request.id]) == (wanted, 1, 1)
+
+
+def test_leaving_a_long_queue_does_not_search_it(monkeypatch):
+    generator, compared = Generator(ToyRunner(), Limits(128, 8), run_ahead=False), []
+    for number in range(50):
+        generator.submit(Generate(number, "", [1], 1, n=8))
+    monkeypatch.setattr(Sequence, "__eq__", lambda one, other: compared.append(other) or one is other)
+    generator.cancel(49)
+    assert generator.load.waiting == 49 * 8 and len(compared) <= 8
