@@ -38,7 +38,6 @@ class Tokenizer:
         inputs = settings.options.get("model_input_names", ["token_type_ids"])
         self._has_types = "token_type_ids" in inputs and settings.model.get("type_vocab_size", 0) > 1
         self.vocab_size = vocabulary.size
-        self.max_length = settings.max_length
         self.special_tokens = _tokens_named_by_the_model(vocabulary, settings) | settings.named
         self.special_ids = vocabulary.special_ids | frozenset(self._languages.ids.values())
         self.adds_leading_space = vocabulary.adds_leading_space  # so a text that starts from nothing should lose one

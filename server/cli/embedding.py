@@ -13,7 +13,7 @@ from ..service.service import Service
 from ..settings import Settings
 from .files import Line, TextFile, written_whole
 from .progress import Tally, failed
-from .running import in_order, with_service
+from .running import in_order, model_for, with_service
 
 _BATCH_LINES = 256
 _BATCHES_AT_ONCE = 4  # so that some are tokenized while others run
@@ -30,7 +30,7 @@ def embed_file(settings: Settings, options: EmbeddingOptions, source: Path, outp
 async def _write_vectors(
     service: Service, options: EmbeddingOptions, texts: TextFile, file: BinaryIO, tally: Tally
 ) -> None:
-    model = service.catalog.find(None, "embeddings")
+    model = model_for(service, "embeddings")
     width = embedding_width(model, options)
 
     async def embed_lines(lines: list[Line]) -> tuple[list[Line], np.ndarray]:

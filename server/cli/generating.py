@@ -19,7 +19,7 @@ from ..settings import Settings
 from .failure import CommandError
 from .files import Line, TextFile, is_json_lines, piped_text, written_whole
 from .progress import Tally, failed
-from .running import in_order, with_service
+from .running import in_order, model_for, with_service
 
 _CONTINUATION_TOKENS = 256  # a model that only continues a text may never end it
 _LINES_PER_ROW = 4  # lines under way for each row of the engine, so that one long answer does not leave rows empty
@@ -73,7 +73,7 @@ def generate_answers(
 
 
 async def _stream(service: Service, asking: Asking, text: str) -> None:
-    plan, finish = await asking.plan(service, service.catalog.find(None, "completions"), text), None
+    plan, finish = await asking.plan(service, model_for(service, "completions"), text), None
     with generate(service, plan) as generation:
         async for (delta,) in generation:
             print(delta.text, end="", flush=True)
@@ -86,7 +86,7 @@ async def _stream(service: Service, asking: Asking, text: str) -> None:
 async def _write_answers(
     service: Service, asking: Asking, texts: TextFile, file: BinaryIO, row: Callable[[Answer], bytes], tally: Tally
 ) -> None:
-    model = service.catalog.find(None, "completions")
+    model = model_for(service, "completions")
     Decoding(model, asking.options, grammar=None)  # options that no line could meet stop the run, not each line
 
     async def answer(line: Line) -> Answer:

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine, Iterable, Mapping
 from typing import Any, TypeVar
 
+from ..service.catalog import ServedModel, Task
 from ..service.service import Service, open_service
 from ..settings import Settings
 from .options import checked
@@ -30,6 +31,12 @@ def with_service(settings: Settings, work: Callable[[Service], Awaitable[Result]
         return asyncio.run(run())
     except asyncio.CancelledError:
         raise KeyboardInterrupt from None
+
+
+def model_for(service: Service, task: Task) -> ServedModel:
+    """A command has one model. Asking for it by name makes a refusal name it."""
+    (name,) = service.catalog.models
+    return service.catalog.find(name, task)
 
 
 async def in_order(jobs: Iterable[Coroutine[Any, Any, Result]], at_once: int, take: Callable[[Result], None]) -> None:

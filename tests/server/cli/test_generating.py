@@ -93,3 +93,7 @@ def test_the_languages_reach_a_translator(tercet):
     written = model.generate(source, forced_bos_token_id=LANGUAGES["fra_Latn"])[0].tolist()
     result = tercet("generate", folder, "w20 w21", "--source-lang", "deu_Latn", "--target-lang", "fra_Latn")
     assert result.stdout.split() == [f"w{token}" for token in written if 4 <= token < min(LANGUAGES.values())] != []
+
+
+def test_a_model_that_cannot_generate_is_named(refusal):
+    assert f"{tiny_checkpoint('bert')} cannot" in refusal("generate", tiny_checkpoint("bert"), "w5")

@@ -238,12 +238,12 @@ def test_bad_requests_leave_a_live_stream_unchanged(server):
 
 @pytest.mark.full
 @pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc")
-def test_scoring_long_prompts_takes_logits_in_slices(tmp_path):
+def test_scoring_many_long_prompts_takes_bounded_memory(tmp_path):
     """All their logits at once would be 3 GiB."""
     hf.GPT2LMHeadModel(hf.GPT2Config(n_embd=48, n_layer=1, n_head=4)).save_pretrained(tmp_path)
     hf.AutoTokenizer.from_pretrained(GPT2).save_pretrained(tmp_path)
     prompts = [list(range(start, start + 1000)) for start in range(16)]
-    with live_server(tmp_path, max_batch_tokens=16384) as server:
+    with live_server(tmp_path) as server:
         parent = psutil.Process(server.process.pid)
         statuses = [Path(f"/proc/{process.pid}/status") for process in (parent, *parent.children())]
 
