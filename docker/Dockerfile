@@ -47,8 +47,7 @@ RUN useradd --uid 10001 --gid 0 --home-dir /data --no-create-home tercet \
 ENV PATH=/opt/tercet/bin:$PATH \
     HOME=/data \
     HF_HOME=/data/huggingface \
-    NUMBA_CACHE_DIR=/data/numba \
-    TRITON_CACHE_DIR=/data/triton \
+    XDG_CACHE_HOME=/data/cache \
     TERCET_HOST=0.0.0.0 \
     TERCET_PORT=8000
 USER 10001

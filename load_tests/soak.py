@@ -48,6 +48,7 @@ class Verdict(NamedTuple):
 @dataclass(frozen=True)
 class Result:
     capacity: float  # requests a second
+    offered: float
     outcomes: Counter[str]
     verdicts: dict[str, Verdict]
 
@@ -57,6 +58,7 @@ class _Soak:
         self._session, self._server, self._traffic = session, server, traffic
         self._health: list[float] = []
         self._samples: list[Sample] = []
+        self._arrived: Counter[object] = Counter()  # by kind of caller
 
     async def run(self, seconds: float) -> Result:
         traffic = self._traffic
@@ -71,12 +73,13 @@ class _Soak:
                 tasks.create_task(_repeat(self._sample, 0.25)),
             ]
             # The kills come early, because a new engine has new memory, and growth shows only in a long life.
-            end = time.monotonic() + seconds
+            began = time.monotonic()
             for _ in range(_KILLS):
                 await asyncio.sleep(seconds / 10)
                 await self._kill_engine()
             recovered = time.monotonic()
-            await asyncio.sleep(max(end - recovered, seconds / 2))
+            await asyncio.sleep(max(began + seconds - recovered, seconds / 2))
+            offered = self._arrived[traffic.anyone] / (time.monotonic() - began)
             for task in background:
                 task.cancel()
         memory = _memory_verdict([sample for sample in self._samples if sample.time > recovered])
@@ -92,7 +95,7 @@ class _Soak:
             "KV": Verdict(not last.kv_usage and not last.open_requests, f"{last.kv_usage:.1%} in use at the end"),
             "memory": memory,
         }
-        return Result(capacity, traffic.outcomes, verdicts)
+        return Result(capacity, offered, traffic.outcomes, verdicts)
 
     async def _capacity(self, seconds: float) -> float:
         """Answers a second, with as many patient callers as the queue lets in."""
@@ -112,6 +115,7 @@ class _Soak:
             due += gaps.expovariate(rate)
             await asyncio.sleep(due - time.monotonic())
             tasks.create_task(caller())
+            self._arrived[caller] += 1
 
     async def _kill_engine(self) -> None:
         (engine,) = self._server.children()
@@ -189,7 +193,7 @@ def main() -> None:
     parser.add_argument("--kv-memory", default="128MiB", help="small enough to fill; default: %(default)s")
     arguments = parser.parse_args()
     result = soak(arguments.models, arguments.seconds, arguments.kv_memory)
-    print(f"Capacity: {result.capacity:.1f} requests a second. Offered: {_OVERLOAD} times that.\n")
+    print(f"Capacity: {result.capacity:.1f} requests a second. Offered: {result.offered:.1f}, and bad requests.\n")
     for outcome, count in result.outcomes.most_common():
         print(f"{count:8,}  {outcome}")
     print()

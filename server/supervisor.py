@@ -22,6 +22,7 @@ _TICK = 0.5  # seconds between looks at the engine
 _STEADY = 60.0  # an engine that has served for this long wipes the count of restarts
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0
 _GPU_STEP_TIMEOUT, _CPU_STEP_TIMEOUT = 120.0, 900.0
+_LOADING_PATIENCE = 3  # times the stall time-out, because loading also waits for disks and compilers
 _EXIT_PATIENCE = 2.0  # for a process whose link has closed to end by itself, with its own status
 
 
@@ -53,13 +54,17 @@ class Supervisor:
         self._client = client
         self._transport: asyncio.Transport | None = None
 
-    async def load(self, start: Start) -> Ready:
-        """Have the child load the models, and give it to the client."""
+    async def load(self, start: Start, patience: float | None = None) -> Ready:
+        """Have the child load the models, and give it to the client. It may do nothing for `patience` seconds."""
         self._link = link = _Link(self._client.receive)
         transport, _ = await asyncio.get_running_loop().create_unix_connection(lambda: link, sock=self.child.link)
         self._transport = transport
         transport.write(frame(start))
-        await asyncio.wait([link.greeting, link.closed], return_when=asyncio.FIRST_COMPLETED)
+        endings, used = [link.greeting, link.closed], None
+        while not (await asyncio.wait(endings, timeout=patience, return_when=asyncio.FIRST_COMPLETED))[0]:
+            used, used_before = self._processor_time(), used
+            if used == used_before:
+                raise StartupError("The engine stalled while it was loading.")
         if not link.greeting.done():
             status = await self._exit_status()
             hint = ", most likely for want of memory: serve fewer or smaller models" * (status == -signal.SIGKILL)
@@ -98,7 +103,7 @@ class Supervisor:
             metrics.engine_restarts += 1
         try:
             self.child, self._transport = EngineChild(), None
-            on_restart(await self.load(start))
+            on_restart(await self.load(start, _LOADING_PATIENCE * self._settings.stall_timeout))
         except (StartupError, CheckpointError, OSError) as error:
             return str(error)
         _log.warning("The engine is back.")

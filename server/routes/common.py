@@ -4,10 +4,20 @@ from typing import Any
 
 import msgspec
 from fastapi import Request, Response
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel, GetCoreSchemaHandler, model_validator
+from pydantic_core import CoreSchema
 
 from ..errors import ApiError
 from ..service.service import Service
+
+
+def _fail_fast(schema: Any) -> None:
+    """Stop each list and dict at its first wrong item. An error for each of a million would take gigabytes."""
+    if isinstance(schema, dict) and schema.get("type") in ("list", "dict"):
+        schema["fail_fast"] = True
+    if isinstance(schema, dict | list | tuple):
+        for part in schema.values() if isinstance(schema, dict) else schema:
+            _fail_fast(part)
 
 
 class Body(BaseModel):
@@ -19,6 +29,12 @@ class Body(BaseModel):
     @classmethod
     def _drop_nulls(cls, body: Any) -> Any:
         return {key: value for key, value in body.items() if value is not None} if isinstance(body, dict) else body
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: type[BaseModel], handler: GetCoreSchemaHandler, /) -> CoreSchema:
+        schema = handler(source)
+        _fail_fast(schema)
+        return schema
 
 
 def service_of(request: Request) -> Service:

@@ -1,5 +1,7 @@
 import pytest
+from pydantic import ValidationError
 
+from tercet.server.routes.chat import ChatBody
 from tests.live_server import CHAT
 
 HELLO = [{"role": "user", "content": "Hello"}]
@@ -28,6 +30,13 @@ def test_a_body_that_is_no_json_object_is_a_400(server, body):
     response = server.http.post("/v1/completions", content=body, headers={"Content-Type": "application/json"})
     assert response.status_code == 400
     assert set(response.json()["error"]) == {"message", "type", "param", "code"}
+
+
+@pytest.mark.parametrize("field", [{"messages": [0] * 99}, {"logit_bias": dict.fromkeys(map(str, range(99)), "a")}])
+def test_a_long_list_of_wrong_items_makes_one_error(field):
+    with pytest.raises(ValidationError) as error:
+        ChatBody.model_validate({"messages": HELLO} | field)
+    assert error.value.error_count() == 1
 
 
 def test_an_unknown_route_or_method_has_the_same_form(server):

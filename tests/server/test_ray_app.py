@@ -1,6 +1,7 @@
 """Two CPU replicas on a local Ray, started as the manual says."""
 
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -29,7 +30,8 @@ pytestmark = pytest.mark.full
 pytest.importorskip("ray")
 
 BIN = Path(sys.executable).parent
-PATIENCE = 600
+PATIENCE = 240
+TOKEN = secrets.token_hex(32)  # of the cluster
 
 
 class Cluster(Server):
@@ -45,7 +47,8 @@ class Cluster(Server):
 
     def by_replica(self, name):
         with suppress(httpx.TransportError):
-            samples = samples_of(self.http.get(self.metrics_url).text)
+            response = self.http.get(self.metrics_url, headers={"Authorization": f"Bearer {TOKEN}"})
+            samples = samples_of(response.raise_for_status().text)
             return {sample.labels["replica"]: sample.value for sample in samples if sample.name == f"ray_tercet_{name}"}
         return {}
 
@@ -55,6 +58,8 @@ class Cluster(Server):
 
 
 def end(process):
+    if process.poll() is not None:
+        return
     family = psutil.Process(process.pid).children(recursive=True)
     process.terminate()
     process.wait()
@@ -75,7 +80,8 @@ def cluster():
             "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(Path.home() / ".cache")),
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_SERVE_DEFAULT_HTTP_PORT": str(http_port),
+            "RAY_AUTH_TOKEN": TOKEN,
+            "RAY_ADDRESS": f"127.0.0.1:{port}",
             "RAY_metrics_report_interval_ms": "1000",
         }
         options = {"port": port, "metrics-export-port": metrics_port, "dashboard-port": dashboard_port}
@@ -83,16 +89,20 @@ def cluster():
         start = [BIN / "ray", "start", "--head", "--block", *(f"--{name}={value}" for name, value in options.items())]
         head = subprocess.Popen(start, env=environment)
         stack.callback(end, head)
-        eventually((home / "ray" / "ray_current_cluster").exists, PATIENCE)
+        eventually(lambda: head.poll() is not None or (home / "ray" / "ray_current_cluster").exists())
+        assert head.poll() is None
 
         arguments = [f"models={tiny_models('llama')[0]}", "device=cpu", "cpus=1", "kv_memory=8MiB"]
         arguments += ["min_replicas=2", "max_replicas=2"]
-        run = [BIN / "serve", "run", "--address", f"127.0.0.1:{port}", "--non-blocking", "tercet.server.ray_app:build"]
-        subprocess.run([*run, *arguments], env=environment, check=True, timeout=PATIENCE)
+        for command in (
+            ["start", "--http-host=127.0.0.1", f"--http-port={http_port}"],
+            ["run", "--non-blocking", "tercet.server.ray_app:build", *arguments],
+        ):
+            subprocess.run([BIN / "serve", *command], env=environment, check=True, timeout=PATIENCE)
         url = f"http://127.0.0.1:{http_port}"
         cluster = Cluster(url, stack.enter_context(httpx.Client(base_url=url, timeout=300, trust_env=False)), head)
         cluster.metrics_url = f"http://127.0.0.1:{metrics_port}/metrics"
-        eventually(lambda: cluster.answers() and len(cluster.engines()) == 2, PATIENCE)
+        eventually(lambda: cluster.answers() and len(cluster.by_replica("engine_up")) == 2, PATIENCE)
         yield cluster
 
 

@@ -1,6 +1,7 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor, wait
 
+import psutil
 import pytest
 
 from tests.live_server import live_server
@@ -14,6 +15,7 @@ from tests.server.harness import (
     metrics,
     stream,
     text_of,
+    tiny_models,
     unread_request,
     wait_until_ready,
 )
@@ -58,6 +60,18 @@ def test_when_the_engine_fails_every_client_is_told_and_it_comes_back(tiny, faul
     after = metrics(tiny)
     assert after["engine_restarts_total"] == before["engine_restarts_total"] + 1
     assert after["requests_failed_total"] == before["requests_failed_total"] + 2 + (fault != "killed")
+
+
+def test_an_engine_that_stalls_while_it_loads_again_is_replaced():
+    with live_server(*tiny_models("llama"), stall_timeout=0.5) as server:
+        old = engine_of(server)
+        old.kill()
+        (new,) = eventually(lambda: set(psutil.Process(server.process.pid).children()) - {old})
+        eventually(lambda: "tercet.server.engine_process" in new.cmdline())
+        new.suspend()
+        eventually(lambda: has_ended(new))
+        wait_until_ready(server)
+        assert text_of(server, **SHORT)
 
 
 def test_an_engine_that_keeps_dying_ends_the_server(tmp_path):
