@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..ops.reference import Ops
@@ -36,8 +37,11 @@ class LogprobReader:
 def score_targets(model: Transformer, hidden: Tensor, targets: list[int], top: int) -> Callable[[], list[Logprobs]]:
     """The log-probability of `targets[i]` after the decoder's state `hidden[i]`."""
     tokens = model.ops.upload(np.array(targets, dtype=np.int64))
-    reads = [
-        LogprobReader(model.ops, model.logits(states).log_softmax(dim=1), top).of(wanted)
-        for states, wanted in zip(hidden[: len(targets)].split(_SLICE), tokens.split(_SLICE), strict=True)
-    ]
+    # Every slice uses the same two buffers: fresh ones would leave the heap in pieces.
+    buffers = hidden.new_empty((2, min(len(targets), _SLICE), model.config.vocab_size), dtype=torch.float32)
+    reads = []
+    for states, wanted in zip(hidden[: len(targets)].split(_SLICE), tokens.split(_SLICE), strict=True):
+        logits, logprobs = (buffer[: len(states)] for buffer in buffers)
+        torch.log_softmax(model.logits(states, out=logits), dim=1, out=logprobs)
+        reads.append(LogprobReader(model.ops, logprobs, top).of(wanted))
     return lambda: [logprobs for read in reads for logprobs in read()]

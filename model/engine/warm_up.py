@@ -32,9 +32,9 @@ def _samples(lanes: ModelLanes) -> Iterator[Request]:
     model = lanes.model
     source, tokens = [0] if model.encoder else [], [0] if model.decoder else []
     for size in model.ops.kernel_sizes():
-        ids, lengths = np.zeros(size, dtype=np.int32), np.ones(size, dtype=np.int64)
+        ids = np.zeros(min(size, lanes.limits.max_len), dtype=np.int32)
         for classify in {False, bool(model.classifier)}:
-            yield Embed(0, "", ids, lengths, classify=classify)
+            yield Embed(0, "", ids, np.array([len(ids)]), classify=classify)
     yield Inspect(0, "", source, tokens, maps=[Heads("encoder" if source else "decoder", [0], [0])])
     if lanes.generator:
         count = min(2, lanes.limits.max_len)

@@ -3,10 +3,12 @@
 import gc
 from collections.abc import Callable
 from functools import cache
+from subprocess import CalledProcessError
 
 import numpy as np
 import torch
 from torch import Tensor
+from triton.runtime import driver
 
 from ..operands import Draws, Embedding, Linear, Matrix, Norm, Rotation, Scoring, Spans, Store
 from ..reference import Ops, Result
@@ -81,6 +83,10 @@ class CudaOps(KernelOps):
     def __init__(self, device: torch.device, dtype: torch.dtype, int8: bool = False) -> None:
         if device.index is not None:
             torch.cuda.set_device(device)
+        try:
+            driver.active.get_current_target()  # Triton builds a small module of its own on first use
+        except (RuntimeError, CalledProcessError) as error:
+            raise ImportError("Triton needs a C compiler and Python's header files") from error
         card = torch.cuda.get_device_properties(device)
         super().__init__(device, dtype, int8, Card(10 * card.major + card.minor, card.multi_processor_count))
         self._capture_stream = torch.cuda.Stream()

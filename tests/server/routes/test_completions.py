@@ -243,7 +243,7 @@ def test_scoring_many_long_prompts_takes_bounded_memory(tmp_path):
     hf.GPT2LMHeadModel(hf.GPT2Config(n_embd=48, n_layer=1, n_head=4)).save_pretrained(tmp_path)
     hf.AutoTokenizer.from_pretrained(GPT2).save_pretrained(tmp_path)
     prompts = [list(range(start, start + 1000)) for start in range(16)]
-    with live_server(tmp_path) as server:
+    with live_server(tmp_path, max_batch_tokens=16384) as server:
         parent = psutil.Process(server.process.pid)
         statuses = [Path(f"/proc/{process.pid}/status") for process in (parent, *parent.children())]
 
