@@ -24,12 +24,12 @@ class _MetricsResponse(Response):
 async def list_models(request: Request) -> Response:
     """The served models, each with its shape, its context limit and the tasks that it can do."""
     models = service_of(request).catalog.models.values()
-    return json_response({"object": "list", "data": [_describe(model) for model in models]})
+    return json_response({"object": "list", "data": [describe(model) for model in models]})
 
 
 @router.get("/v1/models/{name:path}")
 async def get_model(name: str, request: Request) -> Response:
-    return json_response(_describe(service_of(request).catalog.find(name, "tokenize")))
+    return json_response(describe(service_of(request).catalog.find(name, "tokenize")))
 
 
 @router.get("/health")
@@ -55,7 +55,7 @@ async def metrics(request: Request) -> Response:
     return _MetricsResponse(generate_latest(service_of(request).engine.metrics.registry))
 
 
-def _describe(model: ServedModel) -> dict[str, Any]:
+def describe(model: ServedModel) -> dict[str, Any]:
     return {
         "id": model.name,
         "object": "model",

@@ -7,12 +7,14 @@ import sys
 
 import psutil
 import pytest
+from huggingface_hub import constants
 
 from tercet.server.errors import StartupError
 from tercet.server.service.service import open_service
 from tercet.server.settings import Settings
+from tercet.weights import hub
 from tercet.weights.errors import CheckpointError
-from tests import live_server as live
+from tests.live_server import EMBEDDER, TERCET, live_server
 from tests.server.harness import (
     LONG,
     SHORT,
@@ -43,7 +45,7 @@ def start_up_error(kind, *models, **settings):
 def test_a_busy_port_is_found_before_any_model(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = str(taken.getsockname()[1])
-        run = subprocess.run([*live.TERCET, "serve", tmp_path, "--port", port], capture_output=True, text=True)
+        run = subprocess.run([*TERCET, "serve", tmp_path, "--port", port], capture_output=True, text=True)
     assert run.returncode != 0
     assert f"Port {port} is in use" in run.stderr
     assert len(run.stderr.splitlines()) == 1
@@ -102,17 +104,12 @@ def test_work_that_outlasts_the_drain_ends_in_an_error():
 @pytest.mark.full  # it compiles the kernels afresh
 @pytest.mark.skipif(sys.platform != "linux" or os.geteuid() != 0, reason="needs root, to become another user")
 def test_an_unknown_user_serves_offline_with_a_read_only_home_and_model(monkeypatch, tmp_path):
-    from huggingface_hub import constants
-
-    from tercet.weights import hub
-
-    hub.fetch_weights(live.EMBEDDER)
+    hub.fetch_weights(EMBEDDER)
     may_only_read = ["--inh-caps=+dac_read_search", "--ambient-caps=+dac_read_search"]
     stranger = ["setpriv", "--reuid=54321", "--regid=54321", "--clear-groups", *may_only_read]
-    monkeypatch.setattr(live, "TERCET", [*stranger, *live.TERCET])
     for name, value in {"HOME": tmp_path, "HF_HUB_CACHE": constants.HF_HUB_CACHE, "HF_HUB_OFFLINE": 1}.items():
         monkeypatch.setenv(name, str(value))
-    with live.live_server(*tiny_models("llama"), live.EMBEDDER) as server:
+    with live_server(*tiny_models("llama"), EMBEDDER, command=[*stranger, *TERCET]) as server:
         assert engine_of(server).uids().real == 54321
         assert text_of(server, **SHORT)
         assert len(server.post("/v1/embeddings", input="Tea")["data"][0]["embedding"]) == 384
