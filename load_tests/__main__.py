@@ -115,9 +115,19 @@ def gpu(
     names = _chosen(shapes, gpu_table.GOALS)
     if not (card := find_card()):
         raise LoadTestError("No NVIDIA GPU was found. `python -m load_tests cpu` needs none.")
-    results = [(run, _kept(row, output)) for name in names for run, row in gpu_table.run_shape(name, card)]
-    tables = runs_table(run for run, _ in results if run), comparisons_table(row for _, row in results)
-    print(*tables, machine(card, "triton"), gpu_table.RECORDED, sep="\n\n")
+    print(machine(card, "triton"), gpu_table.RECORDED, sep="\n\n", flush=True)
+    failed = []
+    for name in names:  # a shape's tables come as soon as it is done, and its failure costs no other
+        try:
+            results = [(run, _kept(row, output)) for run, row in gpu_table.run_shape(name, card)]
+        except LoadTestError as error:
+            print(f"{name}: {error}", file=sys.stderr)
+            failed.append(name)
+            continue
+        tables = runs_table(run for run, _ in results if run), comparisons_table(row for _, row in results)
+        print("", *tables, sep="\n\n", flush=True)
+    if failed:
+        raise LoadTestError(f"These shapes failed: {', '.join(failed)}.")
 
 
 @app.command()

@@ -1,6 +1,7 @@
 """Starts `tercet serve`, and watches what it uses."""
 
 import http.client
+import os
 import socket
 import subprocess
 import sys
@@ -10,6 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
+from typing import IO
 
 import psutil
 
@@ -17,6 +19,7 @@ from .card import Card
 from .measurement import LoadTestError
 
 _HOST = "127.0.0.1"
+_START_SECONDS = 900
 _POLL_SECONDS = 0.05
 _SAMPLE_SECONDS = 0.25
 
@@ -59,12 +62,15 @@ def launch(*arguments: str, card: Card | None = None) -> Iterator[Server]:
     with tempfile.TemporaryFile() as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
         try:
             while not _is_ready(port):
-                if process.poll() is not None:
-                    log.seek(0)
-                    raise LoadTestError(f"The server did not start:\n{log.read().decode(errors='replace')}")
+                if process.poll() is not None or time.monotonic() - began > _START_SECONDS:
+                    raise LoadTestError("The server did not start.")
                 time.sleep(_POLL_SECONDS)
             seconds, root = time.monotonic() - began, psutil.Process(process.pid)
+            if "reference ops" in _tail(log):
+                raise LoadTestError("The server fell back to the reference ops.")
             yield Server(f"http://{_HOST}:{port}", seconds, [root, *root.children(recursive=True)], card, card_bytes)
+        except LoadTestError as error:
+            raise LoadTestError(f"{error}\nThe server's log ends:\n{_tail(log)}") from None
         finally:
             process.terminate()
 
@@ -88,6 +94,11 @@ def peak_memory(server: Server) -> Iterator[Peak]:
     finally:
         done.set()
         watcher.join()
+
+
+def _tail(log: IO[bytes]) -> str:
+    size = os.fstat(log.fileno()).st_size
+    return os.pread(log.fileno(), 8000, max(size - 8000, 0)).decode(errors="replace")
 
 
 def _is_ready(port: int) -> bool:

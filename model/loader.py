@@ -35,7 +35,8 @@ class Loader:
 
     def linear(self, *names: str, activation: Activation | None = None, gated: bool = False) -> Linear:
         """One projection that does the work of all those named."""
-        weight = torch.cat([self._tensors[f"{name}.weight"] for name in names])
+        parts = [self._tensors[f"{name}.weight"].to(self.ops.device) for name in names]
+        weight = torch.cat(parts) if len(parts) > 1 else parts[0]
         biases = [self._tensors[f"{name}.bias"] for name in names if f"{name}.bias" in self._tensors]
         bias = self._place(torch.cat(biases)) if biases else None
         return Linear(self.ops.pack(weight, gated), bias, activation, gated)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ..model.engine.engine import Engine, ModelLanes
 from ..model.engine.limits import PAGE
-from ..model.engine.sizing import default_limits, share_memory
+from ..model.engine.sizing import default_limits, scratch_bytes, share_memory
 from ..model.engine.warm_up import warm_up
 from ..model.ops.selection import free_kv_memory, select_device, select_ops
 from ..model.transformer import Transformer
@@ -36,7 +36,8 @@ def load_engine(start: Start) -> tuple[Engine, Ready]:
 
     all_ops = [model.ops for model in models.values()]
     value_bytes = max(ops.dtype.itemsize for ops in all_ops)
-    limits = share_memory(wanted, start.kv_memory or free_kv_memory(device), value_bytes)
+    budget = start.kv_memory or free_kv_memory(device, scratch_bytes(list(wanted.values()), value_bytes))
+    limits = share_memory(wanted, budget, value_bytes)
     lanes = {
         name: ModelLanes(model, limits[name], grammar_factory(checkpoints[name])) for name, model in models.items()
     }

@@ -42,6 +42,24 @@ def default_limits(config: ModelConfig, wishes: Wishes, on_gpu: bool) -> Limits:
     )
 
 
+def scratch_bytes(models: list[tuple[ModelConfig, Limits]], bytes_per_value: int) -> int:
+    """An upper estimate of what the engines need on a GPU besides weights and KV."""
+    held, passing = 0, 0  # by all the models for good, and by one at a time
+    for config, limits in models:
+        tokens = limits.max_batch_tokens
+        widest = max(
+            (stack.attention.heads + 2 * stack.attention.kv_heads) * stack.attention.head_size
+            + 3 * (config.width + stack.feed_forward.width)
+            for stack in config.stacks.values()
+        )
+        logits = 4 * limits.max_rows * config.vocab_size if config.head else 0
+        tables = 4 * (1 + len(config.stacks)) * limits.max_rows * limits.max_len if config.head else 0
+        held += logits + tables + bytes_per_value * tokens * config.width
+        # Activations exist in the graphs' pool and outside it. Log-probabilities take two copies of the logits.
+        passing = max(passing, 2 * bytes_per_value * tokens * widest + 2 * logits)
+    return held + passing
+
+
 def share_memory(models: dict[str, tuple[ModelConfig, Limits]], budget: int, bytes_per_value: int) -> dict[str, Limits]:
     """Split the KV budget evenly among the models that generate, passing on what one of them could never use."""
 

@@ -1,10 +1,8 @@
 """What the machine allows: cores, memory and a place for compiled kernels. Imports no torch."""
 
-import atexit
 import contextlib
 import math
 import os
-import shutil
 import tempfile
 from functools import cache
 from pathlib import Path
@@ -38,16 +36,18 @@ def spare_memory(cgroup: Path = _CGROUP) -> float:
 
 @cache
 def kernel_cache() -> Path:
-    """The user's cache folder or, where that cannot be written, a private one that lasts as long as this process."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tercet"
+    """The user's cache folder or, where that cannot be written, a temporary one."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tercet"
     with contextlib.suppress(OSError):
-        if folder.is_absolute():
-            folder.mkdir(parents=True, exist_ok=True)
-    if os.access(folder, os.W_OK):
-        return folder
-    scratch = tempfile.mkdtemp(prefix="tercet-")
-    atexit.register(shutil.rmtree, scratch, ignore_errors=True)
-    return Path(scratch)
+        if usual.is_absolute():
+            usual.mkdir(parents=True, exist_ok=True)
+    if os.access(usual, os.W_OK):
+        return usual
+    spare = Path(tempfile.gettempdir(), f"tercet-{os.getuid()}")
+    spare.mkdir(0o700, exist_ok=True)
+    status = spare.lstat()  # what is cached gets run, so nobody else may have been able to write there
+    is_private = status.st_uid == os.getuid() and not status.st_mode & 0o077
+    return spare if is_private else Path(tempfile.mkdtemp(prefix="tercet-"))
 
 
 def prepare_process() -> None:

@@ -47,7 +47,7 @@ class Ops:
         if self.int8:
             values, scales = quantize.quantize(weight)
             return Matrix(values.to(self.device), scales.to(self.device), outputs, inputs)
-        return Matrix(weight.to(self.device, self.dtype).contiguous(), None, outputs, inputs)
+        return Matrix(weight.to(self.device, self.dtype, copy=True).contiguous(), None, outputs, inputs)
 
     def _rows(self, matrix: Matrix, rows: Tensor | slice = slice(None)) -> Tensor:
         if matrix.scales is None:

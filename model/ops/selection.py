@@ -54,10 +54,10 @@ def _ops(device: torch.device, dtype_name: str, int8: bool) -> Ops:
     return Ops(device, dtype if dtype and device.type != "cpu" else torch.float32, int8)
 
 
-def free_kv_memory(device: torch.device) -> int:
-    """The default KV budget, once the weights are loaded. The rest is for graphs, logits and other scratch."""
+def free_kv_memory(device: torch.device, scratch: int) -> int:
+    """The default KV budget, once the weights are loaded. A GPU keeps room for scratch, and for its own libraries."""
     if device.type != "cuda":
         return int(min(2 * _GIB, spare_memory() / 2))
     torch.cuda.empty_cache()
     free, _ = torch.cuda.mem_get_info(device)
-    return int(max(free - 3 * _GIB, free / 4))
+    return max(free - scratch - _GIB, free // 4)

@@ -116,6 +116,6 @@ def _read_template(path: Path) -> str:
 
 def _text_tools(checkpoint: Checkpoint, template: str | None) -> tuple[Tokenizer, ChatTemplate | None]:
     tokenizer = Tokenizer(checkpoint.folder)
-    if template is not None:
+    if template is not None and not checkpoint.config.encoder:  # a translator beside a chat model takes plain text
         return tokenizer, ChatTemplate(template, tokenizer.special_tokens)
     return tokenizer, read_chat_template(checkpoint.folder, tokenizer.special_tokens)

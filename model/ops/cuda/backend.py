@@ -89,6 +89,8 @@ class CudaOps(KernelOps):
             raise ImportError("Triton needs a C compiler and Python's header files") from error
         card = torch.cuda.get_device_properties(device)
         super().__init__(device, dtype, int8, Card(10 * card.major + card.minor, card.multi_processor_count))
+        matmul = torch.backends.cuda.matmul  # or cuBLAS may add partial sums in 16 bits
+        matmul.allow_bf16_reduced_precision_reduction = matmul.allow_fp16_reduced_precision_reduction = False
         self._capture_stream = torch.cuda.Stream()
         self._pool = torch.cuda.graph_pool_handle()
         self._graphs: list[torch.cuda.CUDAGraph] = []  # the pool can be used only while one of its graphs lives

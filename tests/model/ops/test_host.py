@@ -43,5 +43,9 @@ def test_spare_memory_stays_within_the_container_limit(tmp_path):
 def test_kernels_are_cached_somewhere_writable_when_home_is_not(monkeypatch, tmp_path):
     (tmp_path / "file").touch()
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "file" / "cache"))
-    folder = host.kernel_cache.__wrapped__()
-    assert os.access(folder, os.W_OK) and folder.stat().st_mode & 0o077 == 0
+    monkeypatch.setattr(host.tempfile, "tempdir", str(tmp_path))
+    choose = host.kernel_cache.__wrapped__
+    folder = choose()
+    assert os.access(folder, os.W_OK) and choose() == folder
+    folder.chmod(0o777)  # now anyone could have put code there
+    assert choose() != folder and choose().stat().st_mode & 0o077 == 0

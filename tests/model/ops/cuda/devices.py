@@ -12,9 +12,12 @@ INTERPRETED = knobs.runtime.interpret
 needs_card_or_interpreter = [pytest.mark.filterwarnings("ignore::RuntimeWarning")] if INTERPRETED else [pytest.mark.gpu]
 DTYPES = [torch.float32] if INTERPRETED else [torch.float32, torch.bfloat16, torch.float16]
 
+_kept = []  # streams are recycled, and dropping a graph may free the cuBLAS workspace of its stream
+
 
 def kernel_ops(dtype=torch.float32, int8=False, processors=8):
     """The interpreter runs one program after another, so its card is small."""
     if INTERPRETED:
         return KernelOps(torch.device("cpu"), dtype, int8, Card(80, processors))
-    return CudaOps(torch.device("cuda:0"), dtype, int8)
+    _kept.append(CudaOps(torch.device("cuda:0"), dtype, int8))
+    return _kept[-1]
