@@ -1,9 +1,7 @@
 import pytest
 
 from tercet.model.ops.host import prepare_process
-
 from tests.live_server import CHAT, EMBEDDER, GPT2, RERANKER, TRANSLATOR, live_server
-
 
 prepare_process()  # before any test imports torch
 

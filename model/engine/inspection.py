@@ -3,9 +3,9 @@
 It needs neither the KV pool nor the prefix cache, so switching heads off here cannot reach any other request.
 """
 
-from collections.abc import Generator
+from collections.abc import Generator, Iterator
+from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 from torch import Tensor
@@ -26,51 +26,63 @@ def inspect(model: Transformer, request: Inspect) -> Job:
     observer = _Observer(model, request)
     source, tokens = (np.array(ids, dtype=np.int32) for ids in (request.source, request.tokens))
     source_lengths, lengths = np.array([len(source)]), np.array([len(tokens)])
-    decoder_depth = None if request.targets else observer.depth("decoder", "cross")
-    encoded, logprobs = None, []
-    if model.encoder:
-        depth = observer.depth("encoder") if decoder_depth == 0 else None
-        encoded = yield from observer.run(model.encoder, whole_batch(model.encoder, source, source_lengths), depth)
-    if model.decoder and decoder_depth != 0:
+    logprobs: list[float] = []
+    with suppress(_NothingLeft):
+        observer.stop_if_done()
+        encoded = None
+        if model.encoder:
+            encoded = yield from observer.run(model.encoder, whole_batch(model.encoder, source, source_lengths))
+        assert model.decoder, "an encoder alone has no targets, so its last chosen layer ends the pass"
         if encoded is None:
             batch = whole_batch(model.decoder, tokens, lengths)
         else:
             batch = decoder_batch(model, tokens, lengths, encoded, source_lengths)
-        hidden = yield from observer.run(model.decoder, batch, decoder_depth)
+        hidden = yield from observer.run(model.decoder, batch)
         for first in range(0, len(request.targets), _SCORED_AT_ONCE):
             rows = slice(first, first + _SCORED_AT_ONCE)
             logprobs += [scored.chosen for scored in score_targets(model, hidden[rows], request.targets[rows], 0)()]
             yield
+    yield from observer.read()
     arrays = {"logprobs": np.array(logprobs, dtype=np.float32)}
     for kind, reader in observer.readers.items():
         arrays |= {f"{kind}.{name}": array for name, array in (yield from reader.finish()).items()}
     return arrays
 
 
+class _NothingLeft(Exception):
+    """Ends the pass, in the middle of a block if need be."""
+
+
 class _Observer:
     def __init__(self, model: Transformer, request: Inspect) -> None:
         self.readers = {chosen.kind: MapReader(model.ops, request, chosen) for chosen in request.maps}
-        self._masked = request.masked
+        self._request = request
+        self._unseen = {(chosen.kind, layer) for chosen in request.maps for layer in chosen.layers}
         self._unread: list[Observation] = []
 
-    def depth(self, *kinds: str) -> int:
-        """How many blocks must run to see every chosen layer of these kinds."""
-        return max((max(reader.layers) + 1 for kind, reader in self.readers.items() if kind in kinds), default=0)
-
-    def run(self, stack: Stack, batch: Batch, depth: int | None) -> Generator[None, None, Tensor]:
-        """The state after `depth` blocks, or after all. A block cannot pause, so its maps are read when it is done."""
+    def run(self, stack: Stack, batch: Batch) -> Generator[None, None, Tensor]:
+        """The stack's output. A block cannot pause, so its maps are read when it is done."""
         states = stack.states(replace(batch, observer=self._observe))
         hidden = next(states)
-        for hidden in islice(states, depth):  # noqa: B007
+        for hidden in states:  # noqa: B007
             yield
-            while self._unread:
-                seen = self._unread.pop()
-                yield from self.readers[seen.kind].read(seen)
+            yield from self.read()
         return hidden
 
+    def read(self) -> Iterator[None]:
+        while self._unread:
+            seen = self._unread.pop()
+            yield from self.readers[seen.kind].read(seen)
+
+    def stop_if_done(self) -> None:
+        if not self._unseen and not self._request.targets:
+            raise _NothingLeft
+
     def _observe(self, seen: Observation) -> None:
-        if seen.kind in self.readers and seen.layer in self.readers[seen.kind].layers:
+        if (seen.kind, seen.layer) in self._unseen:
+            self._unseen.remove((seen.kind, seen.layer))
             self._unread.append(replace(seen, queries=seen.queries.clone(), keys=seen.keys.clone()))
-        for masked in self._masked:
+            self.stop_if_done()
+        for masked in self._request.masked:
             if masked.kind == seen.kind and seen.layer in masked.layers:
                 seen.mixed.view(seen.queries.shape)[:, masked.heads] = 0

@@ -13,7 +13,7 @@ from ..ops.reference import Ops, attention_weights
 from .inspection_stats import HeadStats
 from .messages import Heads, Inspect
 
-_SLICE = 1 << 21  # weights that exist at once
+_SLICE = 1 << 20  # weights that exist at once
 
 Shape = tuple[int, int, int, int]  # layers, heads, queries, keys
 

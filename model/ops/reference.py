@@ -192,17 +192,17 @@ def soft_cap(x: Tensor, cap: float | None) -> Tensor:
 
 def attention_weights(queries: Tensor, keys: Tensor, first_position: int, scoring: Scoring) -> Tensor:
     """[heads, queries, keys] in float32, from [queries, heads, head_size] and [kv_heads, keys, head_size]."""
-    keys = keys.float().repeat_interleave(queries.shape[1] // len(keys), dim=0)
-    scores = soft_cap(queries.transpose(0, 1).float() @ keys.mT * scoring.scale, scoring.soft_cap)
+    grouped = (queries.transpose(0, 1).float() * scoring.scale).reshape(len(keys), -1, queries.shape[2])
+    scores = soft_cap(grouped @ keys.float().mT, scoring.soft_cap).view(queries.shape[1], len(queries), -1)
     query_positions = torch.arange(first_position, first_position + len(queries), device=keys.device)
     offsets = torch.arange(keys.shape[1], device=keys.device) - query_positions[:, None]
     if scoring.bias is not None:
         reach = scoring.bias.shape[1] // 2
         scores += scoring.bias[:, offsets.clamp(-reach, reach) + reach]
     if scoring.causal:
-        scores.masked_fill_(offsets > 0, -torch.inf)
+        scores += torch.where(offsets > 0, -torch.inf, 0.0)
     if scoring.window:
-        scores.masked_fill_(offsets.abs() >= scoring.window, -torch.inf)
+        scores += torch.where(offsets.abs() >= scoring.window, -torch.inf, 0.0)
     return scores.softmax(dim=-1)
 
 

@@ -1,7 +1,6 @@
 """The ops on a CPU. Weights keep their own precision, and all arithmetic is float32."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -15,9 +14,7 @@ from . import attention, projection, rowwise, sampling
 from .functions import ACTIVATIONS
 from .panels import KINDS, Packer
 from .program import Program
-from .team import compile_team
-
-_team = cache(compile_team)
+from .team import start_team
 
 
 class CpuOps(Ops):
@@ -28,8 +25,7 @@ class CpuOps(Ops):
     def __init__(self, weight_dtype: torch.dtype | None = None, int8: bool = False) -> None:
         super().__init__(torch.device("cpu"), torch.float32, int8)
         self._packer = Packer(weight_dtype, int8)
-        self._run = _team()
-        self._threads = torch.get_num_threads()
+        self._run, self._threads = start_team()
         self._scratch = np.empty((self._threads, 0), dtype=np.uint8)
         self._capturing: Program | None = None
 

@@ -60,8 +60,8 @@ def _arg_max(logits: Address, width: int) -> int:
     best = largest(peaks)
     if np.isnan(total(poison)) or not np.isfinite(best):
         return NO_TOKEN
-    at, below = 0, np.nextafter(best, np.float32(-np.inf))
-    while not any_less(below, _logits(logits, at, width)):
+    at = 0
+    while not any_less(0.0, if_less(_logits(logits, at, width), best, 0.0, 1.0)):
         at += LANES
     while float_at(logits, at) != best:
         at += 1
@@ -70,7 +70,7 @@ def _arg_max(logits: Address, width: int) -> int:
 
 @kernel
 def _draw(op: Arguments, row: int, logits: Address, best_token: int, scratch: Address) -> int:
-    """Top-p needs no threshold: if the winner lies outside the nucleus, so does all below it, and the rest race again."""
+    """Top-p needs no threshold: a winner outside the nucleus rules out all below it, and the rest race again."""
     width, top_k, top_p = op.width, int_at(op.top_k, row), float_at(op.top_p, row)
     best, temperature = float_at(logits, best_token), float_at(op.temperature, row)
     floor = np.float32(-np.inf)  # only logits above it take part

@@ -7,11 +7,13 @@ another process holds the rest up by one task at most.
 
 import hashlib
 import logging
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
+import torch
 
 from ..host import kernel_cache
 from . import attention, projection, rowwise, sampling
@@ -26,7 +28,7 @@ _PROJECT, _ATTEND, _EMBED, _NORM, _ROTATE, _TAKE, _SAMPLE, _TOP = range(len(LAYO
 
 COUNTER_WORDS = 8  # each counter has a cache line to itself
 _COUNTER_BYTES = 8 * COUNTER_WORDS
-_SPINS = 4000  # about 100 microseconds; then it is better to give the core to whoever is late
+_SPINS = 1000  # some tens of microseconds; then it is better to give the core to whoever is late
 _ROWS_PER_TASK = 4
 
 
@@ -97,8 +99,18 @@ def _run(program: np.ndarray, rows: int, threads: int, counters: np.ndarray, scr
             _work(program[op, 0], program[op, 1], rows, np.int64(thread), threads, tally, own)
 
 
-def compile_team() -> Any:
-    """The compiled `_run`. Numba would miss a change in another file, so the cache is named after all of them."""
+@cache
+def start_team() -> tuple[Any, int]:
+    """The compiled `_run`, and its number of threads, which is torch's."""
+    threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # pyright: ignore[reportAttributeAccessIssue]
+    run = _compile()
+    for library in numba, torch:  # they share OpenMP's setting, which Numba has just raised to every core it sees
+        library.set_num_threads(threads)
+    return run, threads
+
+
+def _compile() -> Any:
+    """Numba would miss a change in another file, so the cache is named after all of them."""
     here = Path(__file__).parent
     sources = b"".join(path.read_bytes() for path in sorted([*here.glob("*.py"), *here.parent.glob("*.py")]))
     settings: Any = numba.config

@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import pytest
 
 from tercet.model.ops.cpu.backend import CpuOps
@@ -12,3 +16,19 @@ def test_op_agrees_with_the_reference(case):
 @pytest.mark.parametrize("case", WEIGHT_CASES)
 def test_op_agrees_with_the_reference_on_8_bit_weights(case):
     WEIGHT_CASES[case](CpuOps(int8=True))
+
+
+def test_the_kernels_and_torch_keep_to_the_usable_cores():
+    script = """
+from tercet.model.ops import host
+host.usable_cores = lambda: 1
+host.prepare_process()
+import numba, torch
+from tercet.model.ops.cpu.backend import CpuOps
+ops = CpuOps()
+ops.take(torch.ones(9, 9), torch.arange(9, dtype=torch.int32))
+print(ops._threads, numba.get_num_threads(), torch.get_num_threads())
+"""
+    environment = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
+    result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert result.stdout.split() == ["1", "1", "1"], result.stderr
