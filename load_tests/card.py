@@ -11,7 +11,7 @@ from tercet.model.parameters import parameter_count
 
 from .workloads import Request, Workload
 
-_VALUE_BYTES = 2  # weights and KV on a GPU, by default
+VALUE_BYTES = 2  # weights and KV on a GPU, by default
 
 
 @dataclass(frozen=True)
@@ -51,4 +51,4 @@ def least_bytes_read(config: ModelConfig, workload: Workload, requests: list[Req
     weights = parameter_count(config, "decoder") + config.vocab_size * config.width
     beams = workload.options.get("num_beams", 1)
     attended = sum(r.tokens_out * (r.tokens_in + beams * r.tokens_out / 2) for r in requests)
-    return _VALUE_BYTES * (steps * weights + attended * config.kv_values_per_token)
+    return VALUE_BYTES * (steps * weights + attended * config.kv_values_per_token)

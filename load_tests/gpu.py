@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from .card import Card
 from .checkpoints import resolve
+from .cliffs import check_cliffs
 from .launch import launch
 from .report import Comparison, Run
 from .runs import run_on_new_server
@@ -39,23 +40,32 @@ GOALS = {
     "bert-base": _beside("vLLM", query=(9.2, 2.5)) | _beside("sentence-transformers", index=(5521, 20000)),
 }
 STARTUP_GOALS = {"llama-1b": Goal("vLLM", 73, 15)}
+INT8_GOALS = {"llama-8b": _beside("vLLM, 16 bits", solo=(162, 325), team=(3404, 0), crowd=(9921, 0))}
+CLIFF_SHAPES = ("qwen3-0.6b", "llama-8b")  # the largest vocabulary for its size, and the longest steps
 
 
-def run_shape(shape: str, card: Card | None) -> Iterator[tuple[Run | None, Comparison]]:
-    for run in run_on_new_server(shape, [(name, WORKLOADS[name]) for name in GOALS[shape]], card):
-        figures, goal = run.measurement, GOALS[shape][run.workload]
+def run_shape(shape: str, card: Card) -> Iterator[tuple[Run | None, Comparison]]:
+    yield from _run_goals(shape, GOALS[shape], card)
+    if shape in STARTUP_GOALS:
+        with launch(resolve(shape)) as server:  # the first start has filled the kernel caches
+            seconds = server.startup_seconds
+        yield None, _compare("start", f"{shape}, launch to ready", "s", seconds, STARTUP_GOALS[shape])
+    if shape in INT8_GOALS:
+        yield from _run_goals(shape, INT8_GOALS[shape], card, "--quantize", "int8")
+    if shape in CLIFF_SHAPES:
+        yield from ((None, comparison) for comparison in check_cliffs(shape, card))
+
+
+def _run_goals(shape: str, goals: dict[str, Goal], card: Card, *options: str) -> Iterator[tuple[Run, Comparison]]:
+    for run in run_on_new_server(shape, [(name, WORKLOADS[name]) for name in goals], card, options):
+        figures = run.measurement
         unit, ours = {
             "long": ("ms to first token", figures.first_token_ms or figures.reply_ms),
             "query": ("ms", figures.reply_ms),
             "index": ("texts/s", figures.throughput),
         }.get(run.workload, ("tokens/s", figures.throughput))
-        yield run, _compare(run.workload, f"{shape}, {run.load}", unit, ours, goal)
-    if shape in STARTUP_GOALS:
-        with launch(resolve(shape)) as server:  # the first start has filled the kernel caches
-            yield (
-                None,
-                _compare("start", f"{shape}, launch to ready", "s", server.startup_seconds, STARTUP_GOALS[shape]),
-            )
+        work = f"{' '.join([shape, *options])}, {run.load}"
+        yield run, _compare(run.workload, work, unit, ours, goals[run.workload])
 
 
 def _compare(row: str, work: str, unit: str, ours: float, goal: Goal) -> Comparison:

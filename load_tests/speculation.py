@@ -4,7 +4,7 @@ import statistics
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import httpx
 from prometheus_client.parser import text_string_to_metric_families
@@ -39,7 +39,7 @@ _TOPICS = ["a lighthouse keeper", "the first day at a new school", "a very old d
 class _Work(NamedTuple):
     name: str
     prompts: list[str]  # sent all at once
-    fields: dict[str, float]
+    fields: dict[str, Any]
     target: float
 
 

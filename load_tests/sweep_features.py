@@ -42,7 +42,7 @@ class Subject:
 
     @cached_property
     def network(self) -> Any:
-        config = hf.AutoConfig.from_pretrained(self.name)
+        config: Any = hf.AutoConfig.from_pretrained(self.name)
         return getattr(hf, config.architectures[0]).from_pretrained(self.name, dtype=torch.float32)
 
     @cached_property

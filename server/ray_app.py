@@ -8,8 +8,8 @@ from typing import Any
 from fastapi import FastAPI
 from prometheus_client import CollectorRegistry
 from pydantic import BaseModel, NonNegativeInt, PositiveFloat, PositiveInt
-from ray import serve
-from ray.serve.metrics import Gauge
+from ray import serve  # pyright: ignore[reportMissingImports]
+from ray.serve.metrics import Gauge  # pyright: ignore[reportMissingImports]
 
 from .app import create_app
 from .errors import StartupError

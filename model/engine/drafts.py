@@ -1,7 +1,7 @@
 """Guesses a sequence's next tokens by finding where its last few stood before."""
 
 _NGRAM_SIZES = (4, 3, 2)
-_SHORTEST, _LONGEST = 3, 15
+_LONGEST = 15
 _LONGEST_PAUSE = 16  # tokens
 
 
@@ -13,7 +13,7 @@ class Drafter:
         self._source_length = len(source)
         self._follower: dict[tuple[int, ...], int] = {}  # an n-gram -> the index after its latest appearance
         self._indexed = 0
-        self._length = _SHORTEST
+        self._length = 0
         self._misses = 0
         self._resume_at = 0
 
@@ -28,10 +28,10 @@ class Drafter:
         self._indexed = len(text)
         for size in _NGRAM_SIZES:
             if start := self._follower.get(tuple(text[-size:])):
-                return text[start : start + self._length]
+                return text[start : start + max(self._length, 2 * size - 1)]  # a longer match is surer
         return []
 
     def learn(self, drafted: int, accepted: int) -> None:
-        self._length = min(2 * self._length + 1, _LONGEST) if accepted == drafted else max(_SHORTEST, accepted)
+        self._length = min(2 * accepted + 1, _LONGEST) if accepted == drafted else accepted
         self._misses = 0 if accepted else self._misses + 1
         self._resume_at = len(self._text) + 1 + min(2**self._misses // 8, _LONGEST_PAUSE)

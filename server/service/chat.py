@@ -45,7 +45,7 @@ class ChatMessage(BaseModel):
     content: str | Annotated[list[ContentPart], Field(fail_fast=True)] | None = Field(None, union_mode="left_to_right")
     name: str | None = None
     reasoning_content: str | None = None
-    tool_calls: list[ToolCall] | None = Field(None, fail_fast=True)
+    tool_calls: list[ToolCall] | None = Field(default=None, fail_fast=True)
     tool_call_id: str | None = None
 
     @model_validator(mode="after")

@@ -8,7 +8,7 @@ import pytest
 from typer.testing import CliRunner
 
 from load_tests import __main__ as commands
-from load_tests import client, cpu, gpu
+from load_tests import client, cliffs, cpu, gpu
 from load_tests.checkpoints import resolve
 from load_tests.client import HttpClient
 from load_tests.launch import launch
@@ -106,6 +106,24 @@ def test_the_gpu_table_with_the_cpu_in_place_of_a_card(monkeypatch):
         ("crowd", "tokens/s", ">= 36,000"),
         ("long", "ms to first token", "<= 25"),
     ]
+
+
+def test_the_cliff_checks_with_the_cpu_in_place_of_a_card(monkeypatch):
+    monkeypatch.setattr(cliffs, "CLIENTS", (1, 3))
+    monkeypatch.setattr(cliffs, "_KV_BYTES", 64 << 20)
+    monkeypatch.setattr(
+        cliffs, "WORKLOADS", {name: replace(WRITING, options=w.options) for name, w in WORKLOADS.items()}
+    )
+    rows = cliffs.check_cliffs("tiny-decoder", SimpleNamespace(used_bytes=0, bytes_per_second=1e9))
+    names = ["team-top-p", "team-penalties", "team-logprobs", "clients", "interruption", "context", "memory"]
+    assert [row.row for row in rows] == names
+
+
+@pytest.mark.full
+def test_the_sweep_and_the_speculation_table():
+    rows = table("sweep", "encode", "classify", "--rounds", 1)
+    assert [row["row"] for row in rows] == ["encode", "encode", "classify", "classify"]
+    assert "accepted" in table("speculate", "--rounds", 1)[0]["work"]
 
 
 @pytest.mark.full

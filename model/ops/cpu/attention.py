@@ -88,10 +88,12 @@ def _row(op: Arguments, span: Address, first_head: int, heads: int, row: int) ->
 def _visible(op: Arguments, span: Address, heads: int, first: int, end: int) -> tuple[int, int]:
     """The range of keys that any of these rows can see."""
     earliest, latest = int_at(span, 2) + first // heads, int_at(span, 2) + (end - 1) // heads
-    keys = np.int64(int_at(span, 4))
+    keys = int_at(span, 4)
     if op.causal:
         keys = min(keys, latest + 1)
-    return (max(earliest - op.window + 1, 0), min(keys, latest + op.window)) if op.window else (0, keys)
+    if op.window:
+        keys = min(keys, latest + op.window)
+    return max(earliest - op.window + 1, 0) if op.window else 0, keys
 
 
 @inlined

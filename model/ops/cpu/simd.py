@@ -20,7 +20,8 @@ Address = int
 Value = Any  # of LLVM's
 Builder = Any
 
-_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+numba_settings: Any = config  # its names are made at run time
+_FEATURES = numba_settings.CPU_FEATURES or codegen.get_host_cpu_features()
 _IS_X86 = "+sse2" in _FEATURES
 HAS_AVX512 = "+avx512f" in _FEATURES
 CONVERTS_FLOAT16 = "+f16c" in _FEATURES or not _IS_X86  # some virtual machines hide the instruction

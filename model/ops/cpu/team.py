@@ -21,7 +21,17 @@ from .attention import ATTEND
 from .projection import PROJECT
 from .rowwise import EMBED, NORM, ROTATE, TAKE
 from .sampling import SAMPLE, TOP
-from .simd import Address, fetch_add, inlined, kernel, load_shared, record_at, sleep_microseconds, spin_hint
+from .simd import (
+    Address,
+    fetch_add,
+    inlined,
+    kernel,
+    load_shared,
+    numba_settings,
+    record_at,
+    sleep_microseconds,
+    spin_hint,
+)
 
 LAYOUTS = (PROJECT, ATTEND, EMBED, NORM, ROTATE, TAKE, SAMPLE, TOP)  # an op's code is its index here
 _PROJECT, _ATTEND, _EMBED, _NORM, _ROTATE, _TAKE, _SAMPLE, _TOP = range(len(LAYOUTS))
@@ -102,7 +112,7 @@ def _run(program: np.ndarray, rows: int, threads: int, counters: np.ndarray, scr
 @cache
 def start_team() -> tuple[Any, int]:
     """The compiled `_run`, and its number of threads, which is torch's."""
-    threads = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)  # pyright: ignore[reportAttributeAccessIssue]
+    threads = min(torch.get_num_threads(), numba_settings.NUMBA_NUM_THREADS)
     run = _compile()
     for library in numba, torch:  # they share OpenMP's setting, which Numba has just raised to every core it sees
         library.set_num_threads(threads)
@@ -113,9 +123,8 @@ def _compile() -> Any:
     """Numba would miss a change in another file, so the cache is named after all of them."""
     here = Path(__file__).parent
     sources = b"".join(path.read_bytes() for path in sorted([*here.glob("*.py"), *here.parent.glob("*.py")]))
-    settings: Any = numba.config
-    settings.CACHE_DIR = str(kernel_cache() / "numba" / hashlib.sha256(sources).hexdigest()[:16])
-    settings.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # OpenMP's threads are the ones torch has too
+    numba_settings.CACHE_DIR = str(kernel_cache() / "numba" / hashlib.sha256(sources).hexdigest()[:16])
+    numba_settings.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]  # torch's threads are OpenMP's too
     run: Any = numba.njit(parallel=True, nogil=True, cache=True)(_run)
     if not any(Path(run.stats.cache_path).glob("*.nbc")):
         logging.getLogger("tercet").warning("Compiling the CPU kernels. Only the first start waits for this.")
