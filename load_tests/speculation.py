@@ -41,12 +41,15 @@ class _Work(NamedTuple):
     prompts: list[str]  # sent all at once
     fields: dict[str, Any]
     target: float
+    opening: str = ""  # of the answer, given so that the model starts at once on the task
 
 
+_MEND = f"Fix the spelling mistakes in this text:\n\n{_PARAGRAPH}"
 _STORIES = [f"Write a short story about {topic}." for topic in _TOPICS]
-_GREEDY, _SAMPLED = {"temperature": 0, "max_tokens": 110}, {"temperature": 0.8, "seed": 1, "max_tokens": 128}
+_GREEDY, _SAMPLED = {"temperature": 0, "max_tokens": 160}, {"temperature": 0.8, "seed": 1, "max_tokens": 128}
 _WORKS = [
-    _Work("mend the typos in a paragraph", [f"Fix the spelling mistakes in this text:\n\n{_PARAGRAPH}"], _GREEDY, 2),
+    _Work("mend the typos in a paragraph", [_MEND], _GREEDY, 2),
+    _Work("the same, with no preamble", [_MEND], _GREEDY, 2, "Here is the corrected text:\n\nThe"),
     _Work("edit a function", [f"Rename this function to report:\n\n```python\n{_FUNCTION}\n```"], _GREEDY, 2),
     _Work("open-ended text", _STORIES[:1], _SAMPLED, 0.95),
     _Work("open-ended text, 4 clients", _STORIES, _SAMPLED, 0.95),
@@ -73,7 +76,9 @@ def _answer(url: str, work: _Work) -> tuple[float, list[list[int]]]:
     """Tokens a second, and the tokens."""
 
     def ask(prompt: str) -> list[int]:
-        body = {"messages": [{"role": "user", "content": prompt}], "return_token_ids": True, **work.fields}
+        begun = [{"role": "assistant", "content": work.opening}] if work.opening else []
+        messages = [{"role": "user", "content": prompt}, *begun]
+        body = {"messages": messages, "continue_final_message": bool(begun), "return_token_ids": True, **work.fields}
         return http.post("/v1/chat/completions", json=body).raise_for_status().json()["choices"][0]["token_ids"]
 
     with httpx.Client(base_url=url, timeout=None, trust_env=False) as http, ThreadPoolExecutor(64) as clients:

@@ -37,7 +37,7 @@ def default_limits(config: ModelConfig, wishes: Wishes, on_gpu: bool) -> Limits:
         max_rows=min(max_rows, max_batch_tokens),
         max_batch_tokens=max_batch_tokens,
         busy_batch_tokens=max(64, int(work_per_step / parameter_count(config, "decoder" if config.decoder else ""))),
-        max_draft_rows=min(64 if on_gpu else 16, max_batch_tokens) if wishes.speculate else 0,
+        max_draft_rows=min(64 if on_gpu else 12, max_batch_tokens) if wishes.speculate else 0,
         prefix_cache=wishes.prefix_cache,
     )
 
