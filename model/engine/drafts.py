@@ -42,7 +42,7 @@ class Drafter:
     def _find(self) -> tuple[int, int]:
         """Where to copy from, and how many tokens agree before that place. The more, the surer the guess."""
         text = self._text
-        for size in _NGRAM_SIZES:
+        for size in _NGRAM_SIZES if self._length else _NGRAM_SIZES[:-1]:  # in free text, a pair is mostly chance
             if start := self._follower.get(tuple(text[-size:])):
                 return start, size
         # Just after an edit, one token is enough to pick the original up again.

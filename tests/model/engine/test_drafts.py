@@ -5,10 +5,10 @@ ORIGINAL = list(range(100, 160))
 
 def test_drafts_continue_the_source_and_grow_while_they_are_right():
     drafter = Drafter(ORIGINAL)
-    assert drafter.draft([0, 100]) == []
-    assert drafter.draft([0, 100, 101]) == [102, 103, 104]
-    drafter.learn(drafted=3, accepted=3)
-    assert drafter.draft([0, *range(100, 106)]) == list(range(106, 113))
+    assert drafter.draft([0, 100, 101]) == []
+    assert drafter.draft([0, 100, 101, 102]) == list(range(103, 108))
+    drafter.learn(drafted=5, accepted=5)
+    assert drafter.draft([0, *range(100, 109)]) == list(range(109, 120))
 
 
 def test_a_copy_is_picked_up_again_one_token_after_an_edit():
@@ -22,8 +22,8 @@ def test_a_copy_is_picked_up_again_one_token_after_an_edit():
 
 def test_drafts_that_keep_missing_become_rare():
     drafter, tokens, drafts = Drafter([]), [1, 2], 0
-    for step in range(300):
-        tokens.append([1000 + step, 1, 2][step % 3])
+    for step in range(400):
+        tokens.append([1000 + step, 1, 2, 3][step % 4])
         if draft := drafter.draft(tokens):
             drafts += 1
             drafter.learn(len(draft), accepted=0)

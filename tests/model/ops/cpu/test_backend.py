@@ -3,6 +3,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 
 from tercet.model.ops.cpu.backend import CpuOps
 from tests.model.ops.cases import CASES, WEIGHT_CASES
@@ -32,3 +33,11 @@ print(ops._threads, numba.get_num_threads(), torch.get_num_threads())
     environment = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
     result = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
     assert result.stdout.split() == ["1", "1", "1"], result.stderr
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_float32_weights_are_held_in_16_bits_only_if_no_value_changes(dtype):
+    weight = torch.randn(3000, 32, generator=torch.Generator().manual_seed(0)).to(dtype).float()
+    assert CpuOps().pack(weight).data.dtype == dtype
+    weight[-1, -1] = 1 + 2**-20
+    assert CpuOps().pack(weight).data.dtype == torch.float32
