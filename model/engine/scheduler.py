@@ -6,8 +6,6 @@ the device does its work in order, so the next holder's writes come later.
 
 from collections import OrderedDict
 
-import numpy as np
-
 from .limits import PAGE, Limits, pages_for
 from .pages import PagePool, slots_of
 from .sequence import Sequence
@@ -155,17 +153,19 @@ class Scheduler:
 
     def _admit(self, sequence: Sequence, step: Step) -> bool:
         """Give the sequence its rows and the pages for all it knows, if they are to be had."""
-        request = sequence.request
-        if len(self._free_rows) < sequence.width or (request.source and not self._takes_source(request.source, step)):
+        request, encoded = sequence.request, self._encoded_source(sequence)
+        source = pages_for(len(request.source)) - len(encoded)
+        if len(self._free_rows) < sequence.width or (source and not self._takes_source(request.source, step)):
             return False
         cached = self._cached_pages(sequence)
-        own, source = pages_for(sequence.length) - len(cached), pages_for(len(request.source))
+        own = pages_for(sequence.length) - len(cached)
         per_beam = pages_for(request.max_tokens) if sequence.search else 0
         if own + source + per_beam * sequence.width > self.pool.available - self.pool.idle_among(cached):
             return False
 
-        self.pool.hold(cached)
+        self.pool.hold(cached + encoded)
         sequence.pages = cached + self.pool.allocate(own)
+        sequence.source_pages = encoded + self.pool.allocate(source)
         sequence.computed, sequence.published = len(cached) * PAGE, len(cached)
         sequence.rows = [self._free_rows.pop() for _ in range(sequence.width)]
         slots = slots_of(sequence.pages)
@@ -173,18 +173,19 @@ class Scheduler:
             step.writes.append(Write(Table.TOKENS, row, 0, sequence.tokens.copy()))
             step.writes.append(Write(Table.SLOTS, row, 0, slots[: sequence.length] if per_beam else slots))
             if per_beam:
-                step.writes.append(Write(Table.SLOTS, row, sequence.length, self._other_slots(sequence, per_beam)))
-        if source:
-            slots = self._other_slots(sequence, source)[: len(request.source)]
+                sequence.beam_pages += (pages := self.pool.allocate(per_beam))
+                step.writes.append(Write(Table.SLOTS, row, sequence.length, slots_of(pages)))
+        if request.source:
+            slots = slots_of(sequence.source_pages)[: len(request.source)]
             step.writes.append(Write(Table.SOURCE_SLOTS, sequence.rows[0], 0, slots))
-            step.sources.append((request.source, slots))
-            step.source_size += len(slots)
+            if not encoded:
+                step.sources.append((request.source, slots))
+                step.source_size += len(slots)
         return True
 
-    def _other_slots(self, sequence: Sequence, count: int) -> np.ndarray:
-        pages = self.pool.allocate(count)
-        sequence.other_pages += pages
-        return slots_of(pages)
+    def _encoded_source(self, sequence: Sequence) -> list[int]:
+        """A request's choices start one after another, so only the newest sequence can have its source's pages."""
+        return self.running[-1].source_pages if self.running and self.running[-1].request is sequence.request else []
 
     def _takes_source(self, source: list[int], step: Step) -> bool:
         if not step.sources:  # an encoder pass cannot be split, so the first goes in whatever its size
@@ -236,6 +237,6 @@ class Scheduler:
 
     def _release(self, sequence: Sequence) -> None:
         self._publish(sequence)
-        self.pool.release(sequence.pages + sequence.other_pages)
+        self.pool.release(sequence.held_pages)
         self._free_rows += reversed(sequence.rows)
-        sequence.rows, sequence.pages, sequence.other_pages = [], [], []
+        sequence.rows, sequence.pages, sequence.source_pages, sequence.beam_pages = [], [], [], []

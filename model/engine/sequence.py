@@ -38,7 +38,8 @@ class Sequence:
 
         self.rows: list[int] = []  # of the device's tables: one, or one a beam
         self.pages: list[int] = []  # in position order
-        self.other_pages: list[int] = []  # the source's and the beams'
+        self.source_pages: list[int] = []  # shared with the request's other choices
+        self.beam_pages: list[int] = []
         self.published = 0  # pages offered to the prefix cache
         self._page_keys: list[bytes] = []
 
@@ -58,6 +59,10 @@ class Sequence:
     @property
     def width(self) -> int:
         return self.request.beams.width if self.request.beams else 1
+
+    @property
+    def held_pages(self) -> list[int]:
+        return self.pages + self.source_pages + self.beam_pages
 
     def page_key(self, index: int) -> bytes:
         """Names everything up to the end of that page, which is all that its KV depends on."""

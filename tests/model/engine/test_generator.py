@@ -104,6 +104,22 @@ def test_choices_differ_and_repeat_with_their_seed(device):
     assert first.tokens == again.tokens != other.tokens
 
 
+def test_choices_share_one_encoding_of_their_source_even_if_the_first_leaves(device):
+    engine, asked, answer = load_on(device, tiny_checkpoint("t5")), request("t5", text(70), 9, n=4), Answer()
+    engine.submit(asked)
+    events = engine.step()
+    assert engine.models[MODEL].load.kv_usage == (5 + 4) / 256  # the source's pages once, and an output page each
+    engine.submit(Cancel(asked.id, 0))
+    engine.submit(request("t5", text(80), 9))  # it would take any page that the first choice had freed
+    while engine.busy:
+        events += engine.step()
+    for event in events:
+        if event.id == asked.id:
+            answer.take(event)
+    assert [answer.tokens[choice] for choice in (1, 2, 3)] == generated("t5", text(70), 9) * 3
+    assert_nothing_is_held(engine)
+
+
 @pytest.mark.parametrize("length", [1, 2, 15, 16, 17, 33, 150])
 @pytest.mark.parametrize("max_tokens", [0, 1])
 def test_every_prompt_token_is_scored_also_on_a_cache_hit(device, length, max_tokens):

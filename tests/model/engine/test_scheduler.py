@@ -77,7 +77,7 @@ def random_request(rng, number, has_source):
 
 
 def assert_pages_add_up(scheduler):
-    holders = Counter(page for sequence in scheduler.running for page in sequence.pages + sequence.other_pages)
+    holders = Counter(page for sequence in scheduler.running for page in sequence.held_pages)
     assert len(holders) + scheduler.pool.available == scheduler.pool.size
     assert holders == {page: count for page, count in enumerate(scheduler.pool._holders) if count}
     rows = [row for sequence in scheduler.running for row in sequence.rows] + scheduler._free_rows
