@@ -5,19 +5,22 @@ from ..model.ops.host import prepare_process
 
 prepare_process()
 
+import traceback
 from pathlib import Path
 
 from ..model.engine.engine import Engine, ModelLanes
+from ..model.engine.lane import is_out_of_memory
 from ..model.engine.limits import PAGE
-from ..model.engine.sizing import default_limits, scratch_bytes, share_memory
+from ..model.engine.sizing import PoolTooSmall, default_limits, scratch_bytes, share_memory
 from ..model.engine.warm_up import warm_up
 from ..model.ops.selection import free_kv_memory, select_device, select_ops
 from ..model.transformer import Transformer
 from ..weights.checkpoint import read_checkpoint
+from ..weights.errors import CheckpointError
 from ..weights.tensors import Tensors
 from .errors import StartupError
 from .grammar import grammar_factory
-from .link import Ready, Start
+from .link import CannotStart, Ready, Start
 
 
 def load_engine(start: Start) -> tuple[Engine, Ready]:
@@ -50,3 +53,16 @@ def load_engine(start: Start) -> tuple[Engine, Ready]:
         for name, model in models.items()
     }
     return Engine(lanes), Ready(str(device), all_ops[0].name, dtypes, limits, kv_bytes)
+
+
+def explain(error: Exception) -> CannotStart:
+    """Why the models could not be loaded. Only a fault of ours prints a traceback."""
+    if isinstance(error, CheckpointError | StartupError):
+        return CannotStart(str(error), isinstance(error, CheckpointError))
+    if isinstance(error, PoolTooSmall):
+        return CannotStart(f"{error}, so give a larger --kv-memory or serve fewer models.")
+    if is_out_of_memory(error):
+        remedy = "Serve fewer or smaller models, or lower --kv-memory or --max-batch-tokens."
+        return CannotStart(f"There is too little memory to load the models. {remedy}")
+    traceback.print_exception(error)
+    return CannotStart(f"The engine failed while it was loading, with the {type(error).__name__} above.")

@@ -10,24 +10,20 @@ import socket
 import sys
 import threading
 import time
-import traceback
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from ..weights.errors import CheckpointError
-from .errors import StartupError
-from .link import CannotStart, Command, FrameReader, Report, Start, frame
+from .link import Command, FrameReader, Report, Start, frame
 
 if TYPE_CHECKING:
     from ..model.engine.engine import Engine
 
 _READ_SIZE = 1 << 18
 _LOAD_INTERVAL = 0.1  # seconds; the load doubles as a sign of life while steps yield no events
-_LESS_MEMORY = "Serve fewer or smaller models, or lower --kv-memory or --max-batch-tokens."
 
 
 def main(link: socket.socket) -> None:
-    from .engine_loading import load_engine  # sets up the environment, and then imports torch
+    from .engine_loading import explain, load_engine  # sets up the environment, and then imports torch
 
     reader: FrameReader[Start] = FrameReader(Start)
     while not (starts := reader.feed(_read(link))):
@@ -40,19 +36,6 @@ def main(link: socket.socket) -> None:
     gc.freeze()  # a full collection would walk all of torch in the middle of a step
     link.sendall(frame(ready))
     serve(engine, link)
-
-
-def explain(error: Exception) -> CannotStart:
-    """Why the models could not be loaded. Only a fault of ours prints a traceback."""
-    if isinstance(error, CheckpointError | StartupError):
-        return CannotStart(str(error), isinstance(error, CheckpointError))
-    if type(error) is MemoryError and error.args and "KV" in str(error):
-        return CannotStart(f"{str(error).rstrip('.')}, so give a larger --kv-memory or serve fewer models.")
-    # torch's CPU allocator raises a plain RuntimeError.
-    if isinstance(error, MemoryError) or any(words in str(error) for words in ("out of memory", "allocate memory")):
-        return CannotStart(f"There is too little memory to load the models. {_LESS_MEMORY}")
-    traceback.print_exception(error)
-    return CannotStart(f"The engine failed while it was loading, with the {type(error).__name__} above.")
 
 
 def serve(engine: "Engine", link: socket.socket) -> None:

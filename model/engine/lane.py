@@ -6,10 +6,12 @@ import torch
 
 from .messages import Event, Load
 
+# How a plain error says it: from torch's CPU allocator or mmap, from the CUDA driver, and from cuBLAS.
+_NO_MEMORY = ("allocate memory", "out of memory", "CUBLAS_STATUS_ALLOC_FAILED")
+
 
 def is_out_of_memory(error: Exception) -> bool:
-    """Torch's CPU allocator raises a plain RuntimeError."""
-    return isinstance(error, torch.OutOfMemoryError | MemoryError) or "DefaultCPUAllocator" in str(error)
+    return isinstance(error, torch.OutOfMemoryError | MemoryError) or any(words in str(error) for words in _NO_MEMORY)
 
 
 class Lane(Protocol):

@@ -9,6 +9,10 @@ from .limits import PAGE, Limits, pages_for
 _UNLIMITED_DEFAULT = 512  # the context of a model with relative positions, unless more is asked for
 
 
+class PoolTooSmall(ValueError):
+    """A model's share of the KV memory cannot hold its shortest request."""
+
+
 @dataclass(frozen=True)
 class Wishes:
     """What the operator asked for. None leaves the choice to us."""
@@ -80,7 +84,7 @@ def share_memory(models: dict[str, tuple[ModelConfig, Limits]], budget: int, byt
         # An encoder-decoder needs room for a source and an output, whose start token takes a slot too.
         max_len = min(limits.max_len, (pages - 1) // 2 * PAGE if config.encoder else pages * PAGE)
         if max_len < min(PAGE, limits.max_len):
-            raise MemoryError(f"The KV memory is too small for {name}: one page takes {page_bytes(name):,} bytes.")
+            raise PoolTooSmall(f"The KV memory is too small for {name}: one page takes {page_bytes(name):,} bytes")
         sized[name] = replace(limits, pages=pages, max_len=max_len)
         budget -= pages * page_bytes(name)
     return sized

@@ -2,7 +2,7 @@ import pytest
 
 from tercet.model.engine.limits import PAGE, pages_at_most
 from tercet.model.engine.messages import Generate
-from tercet.model.engine.sizing import Wishes, default_limits, share_memory
+from tercet.model.engine.sizing import PoolTooSmall, Wishes, default_limits, share_memory
 from tercet.weights.checkpoint import read_checkpoint
 from tests.tiny import tiny_checkpoint
 
@@ -37,7 +37,7 @@ def test_a_small_pool_shortens_the_context_to_what_fits():
 
 
 def test_a_pool_too_small_to_serve_is_refused_by_name():
-    with pytest.raises(MemoryError, match="chat"):
+    with pytest.raises(PoolTooSmall, match="chat"):
         share(100, chat="llama")
 
 
