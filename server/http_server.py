@@ -17,7 +17,6 @@ from .app import create_app
 from .engine_child import EngineChild
 from .errors import StartupError
 from .logs import configure_logs
-from .routes.status import describe
 from .service.service import Service, open_service
 from .settings import Settings
 
@@ -81,7 +80,7 @@ def _announce(service: Service, host: str, port: int) -> None:
     ready, settings = service.ready, service.settings
     lines = []
     for name, model in service.catalog.models.items():
-        facts = [model.config.shape, f"up to {describe(model)['max_model_len']:,} tokens"]
+        facts = [model.config.shape, f"up to {model.max_model_len:,} tokens"]
         if kv_bytes := ready.kv_bytes.get(name):
             size = ByteSize(kv_bytes).human_readable(separator=" ")
             facts.append(f"{size} of KV cache for {model.limits.pages * PAGE:,} tokens")

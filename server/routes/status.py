@@ -8,7 +8,6 @@ from prometheus_client import generate_latest
 
 from ..errors import Unavailable
 from ..service.catalog import ServedModel, Task
-from ..service.sentences import sentence_length
 from .common import json_response, service_of
 
 router = APIRouter(tags=["Status"])
@@ -24,12 +23,12 @@ class _MetricsResponse(Response):
 async def list_models(request: Request) -> Response:
     """The served models, each with its shape, its context limit and the tasks that it can do."""
     models = service_of(request).catalog.models.values()
-    return json_response({"object": "list", "data": [describe(model) for model in models]})
+    return json_response({"object": "list", "data": [_describe(model) for model in models]})
 
 
 @router.get("/v1/models/{name:path}")
 async def get_model(name: str, request: Request) -> Response:
-    return json_response(describe(service_of(request).catalog.find(name, "tokenize")))
+    return json_response(_describe(service_of(request).catalog.find(name, "tokenize")))
 
 
 @router.get("/health")
@@ -55,13 +54,13 @@ async def metrics(request: Request) -> Response:
     return _MetricsResponse(generate_latest(service_of(request).engine.metrics.registry))
 
 
-def describe(model: ServedModel) -> dict[str, Any]:
+def _describe(model: ServedModel) -> dict[str, Any]:
     return {
         "id": model.name,
         "object": "model",
         "created": _STARTED,
         "owned_by": "tercet",
         "shape": model.config.shape,
-        "max_model_len": model.limits.max_len if model.config.head else sentence_length(model),
+        "max_model_len": model.max_model_len,
         "tasks": [task for task in get_args(Task) if task in model.tasks],
     }

@@ -48,7 +48,7 @@ async def tokenize(body: TokenizeBody, request: Request) -> Response:
     options = {"special": special, "source_lang": body.source_lang, "target_lang": body.target_lang}
     is_long = len(text) >= INLINE_CHARACTERS
     (encoded,) = await off_loop_if(is_long, lambda: tokenize_texts(model, [text], field, None, options))
-    return json_response({"tokens": encoded.ids, "count": len(encoded.ids), "max_model_len": model.limits.max_len})
+    return json_response({"tokens": encoded.ids, "count": len(encoded.ids), "max_model_len": model.max_model_len})
 
 
 @router.post("/detokenize", summary="Turn token ids into text")

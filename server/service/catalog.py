@@ -33,6 +33,16 @@ class ServedModel:
     def config(self) -> ModelConfig:
         return self.checkpoint.config
 
+    @property
+    def sentence_length(self) -> int:
+        """A checkpoint may declare fewer tokens than it has positions, because it was trained on no more."""
+        return min(self.checkpoint.sentences.max_length or self.limits.max_len, self.limits.max_len)
+
+    @property
+    def max_model_len(self) -> int:
+        """The limit that callers are told: the one for the job that the model was made for."""
+        return self.limits.max_len if self.config.head else self.sentence_length
+
     @cached_property
     def tasks(self) -> dict[Task, int]:
         """What it can do, each with a rank: the lower, the more the model was made for it."""

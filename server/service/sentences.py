@@ -8,11 +8,6 @@ from .catalog import ServedModel
 from .inputs import Input, Packed, checked_size, pack_inputs
 
 
-def sentence_length(model: ServedModel) -> int:
-    """A checkpoint may declare fewer tokens than it has positions, because it was trained on no more."""
-    return min(model.checkpoint.sentences.max_length or model.limits.max_len, model.limits.max_len)
-
-
 def named_prompt(model: ServedModel, name: str | None) -> str:
     """The text to put before each input. With no name, the checkpoint's default, if it has one."""
     sentences = model.checkpoint.sentences
@@ -34,7 +29,7 @@ async def pack_sentences(
         checked_size(inputs, field)
         checked_size([prompt] * len(inputs), "prompt")
         inputs = [_prepared(item, prompt, model.checkpoint.sentences.lower_case) for item in inputs]
-    return await pack_inputs(model, inputs, field, sentence_length(model), truncate)
+    return await pack_inputs(model, inputs, field, model.sentence_length, truncate)
 
 
 def _prepared(item: Any, prompt: str, lower_case: bool) -> Input:

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.live_server import CHAT, GPT2, TRANSLATOR
+from tests.live_server import CHAT, EMBEDDER, GPT2, TRANSLATOR
 from tests.server.routes.generation_helpers import CHATS, COMPLETIONS, reference, user
 
 
@@ -11,6 +11,12 @@ def test_a_text_gets_the_ids_of_transformers_however_long_it_is(server, model, m
     reply = server.post("/tokenize", model=model, prompt=text)
     assert reply == {"tokens": ids, "count": len(ids), "max_model_len": max_len}
     assert server.post("/detokenize", model=model, tokens=ids, skip_special_tokens=True) == {"prompt": text}
+
+
+def test_an_embedder_gives_the_limit_that_its_texts_are_held_to(server):
+    limit = server.post("/tokenize", model=EMBEDDER, prompt="tea")["max_model_len"]
+    assert server.post("/v1/embeddings", model=EMBEDDER, input=[1000] * limit)["usage"]["prompt_tokens"] == limit
+    assert server.refusal("/v1/embeddings", model=EMBEDDER, input=[1000] * (limit + 1))["param"] == "input"
 
 
 def test_parts_and_the_developer_role_render_as_plain_messages_do(server):
