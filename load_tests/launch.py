@@ -1,15 +1,13 @@
 """Starts `tercet serve`, and watches what it uses."""
 
-import http.client
 import os
-import socket
 import subprocess
 import sys
 import tempfile
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import IO
 
@@ -17,10 +15,8 @@ import psutil
 
 from .card import Card
 from .measurement import LoadTestError
+from .ports import HOST, free_port, gets_ready
 
-_HOST = "127.0.0.1"
-_START_SECONDS = 900
-_POLL_SECONDS = 0.05
 _SAMPLE_SECONDS = 0.25
 
 
@@ -54,21 +50,17 @@ class Peak:
 @contextmanager
 def launch(*arguments: str, card: Card | None = None) -> Iterator[Server]:
     """The arguments are those of `tercet serve`."""
-    with socket.socket() as probe:
-        probe.bind((_HOST, 0))
-        port = probe.getsockname()[1]
-    command = [sys.executable, "-m", "tercet.server", "serve", *arguments, "--host", _HOST, "--port", str(port)]
+    port = free_port()
+    command = [sys.executable, "-m", "tercet.server", "serve", *arguments, "--host", HOST, "--port", str(port)]
     card_bytes, began = card.used_bytes if card else 0, time.monotonic()
     with tempfile.TemporaryFile() as log, subprocess.Popen(command, stdout=log, stderr=log) as process:
         try:
-            while not _is_ready(port):
-                if process.poll() is not None or time.monotonic() - began > _START_SECONDS:
-                    raise LoadTestError("The server did not start.")
-                time.sleep(_POLL_SECONDS)
+            if not gets_ready(process, port):
+                raise LoadTestError("The server did not start.")
             seconds, root = time.monotonic() - began, psutil.Process(process.pid)
             if "reference ops" in _tail(log):
                 raise LoadTestError("The server fell back to the reference ops.")
-            yield Server(f"http://{_HOST}:{port}", seconds, [root, *root.children(recursive=True)], card, card_bytes)
+            yield Server(f"http://{HOST}:{port}", seconds, [root, *root.children(recursive=True)], card, card_bytes)
         except LoadTestError as error:
             raise LoadTestError(f"{error}\nThe server's log ends:\n{_tail(log)}") from None
         finally:
@@ -99,10 +91,3 @@ def peak_memory(server: Server) -> Iterator[Peak]:
 def _tail(log: IO[bytes]) -> str:
     size = os.fstat(log.fileno()).st_size
     return os.pread(log.fileno(), 8000, max(size - 8000, 0)).decode(errors="replace")
-
-
-def _is_ready(port: int) -> bool:
-    with suppress(OSError), closing(http.client.HTTPConnection(_HOST, port)) as connection:
-        connection.request("GET", "/ready")
-        return connection.getresponse().status == 200
-    return False

@@ -8,6 +8,16 @@ def starts(lengths: np.ndarray) -> np.ndarray:
     return lengths.cumsum() - lengths
 
 
+def bounds(lengths: np.ndarray) -> np.ndarray:
+    """[2, 3, 1] -> [0, 2, 5, 6]"""
+    return np.concatenate([[0], lengths.cumsum()])
+
+
+def end_within(bounds: np.ndarray, first: int, room: int) -> int:
+    """The run after the last of those, from `first` on, that fit together in `room`."""
+    return int(bounds.searchsorted(bounds[first] + room, side="right")) - 1
+
+
 def ranges(firsts: np.ndarray | int, lengths: np.ndarray) -> np.ndarray:
     """[10, 20], [2, 3] -> [10, 11, 20, 21, 22]"""
     shifts = (firsts - starts(lengths)).repeat(lengths)

@@ -47,10 +47,6 @@ class EngineClient:
         """Also once the callers have given up, or impatient ones would hide a stall for ever."""
         return bool(self._open) or self._unanswered
 
-    @property
-    def loads(self) -> dict[str, Load]:
-        return {name: metrics.load for name, metrics in self.metrics.models.items()}
-
     def new_id(self) -> int:
         return next(self._ids)
 

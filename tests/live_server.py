@@ -1,14 +1,14 @@
 """Starts real `tercet serve` processes for tests."""
 
 import os
-import socket
 import subprocess
 import sys
-import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 
 import httpx
+
+from load_tests.ports import HOST, free_port, gets_ready
 
 CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TRANSLATOR = "google-t5/t5-small"
@@ -38,12 +38,6 @@ class Server:
         return response.json()["error"]
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
 @contextmanager
 def live_server(*models, command=TERCET, stderr=None, **settings):
     """Settings go in as environment variables: `max_queue=2` is TERCET_MAX_QUEUE=2."""
@@ -51,23 +45,11 @@ def live_server(*models, command=TERCET, stderr=None, **settings):
     settings = {"port": port, "device": "cpu"} | settings
     environment = os.environ | {f"TERCET_{name.upper()}": str(value) for name, value in settings.items()}
     process = subprocess.Popen([*command, "serve", *map(str, models)], env=environment, stderr=stderr)
-    url = f"http://127.0.0.1:{port}"
+    url = f"http://{HOST}:{port}"
     try:
+        assert gets_ready(process, port), f"The server did not get ready (exit status {process.poll()})."
         with httpx.Client(base_url=url, timeout=300, trust_env=False) as http:
-            _wait_until_ready(http, process)
             yield Server(url, http, process)
     finally:
         process.terminate()
         process.wait()
-
-
-def _wait_until_ready(http, process):
-    deadline = time.monotonic() + 900  # a first run downloads and compiles
-    while process.poll() is None and time.monotonic() < deadline:
-        try:
-            if http.get("/ready").status_code == 200:
-                return
-        except httpx.TransportError:
-            pass
-        time.sleep(0.05)
-    raise RuntimeError(f"The server did not get ready (exit status {process.poll()}).")

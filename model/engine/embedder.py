@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from torch import Tensor
 
-from ..ragged import starts
+from .. import ragged
 from ..transformer import Transformer
 from .lane import is_out_of_memory
 from .limits import Limits
@@ -55,7 +55,7 @@ class Embedder:
         self._pass.graphs.capture_all()
 
     def submit(self, request: Embed) -> None:
-        self._open[request.id] = _Progress(request, np.concatenate([[0], request.lengths.cumsum()]))
+        self._open[request.id] = _Progress(request, ragged.bounds(request.lengths))
         self._queue.append(self._open[request.id])
 
     def cancel(self, request_id: int, choice: int | None = None) -> None:
@@ -89,7 +89,7 @@ class Embedder:
         while self._queue and (not shares or _readout(self._queue[0].request) == _readout(shares[0][0].request)):
             progress = self._queue[0]
             first, bounds = progress.launched, progress.bounds
-            end = min(int(bounds.searchsorted(bounds[first] + room, side="right")) - 1, first + texts)
+            end = min(ragged.end_within(bounds, first, room), first + texts)
             if end == first and shares:
                 break
             end = max(end, first + 1)  # a text above the budget runs alone
@@ -113,7 +113,7 @@ class Embedder:
         assert model.classifier
         if model.encoder and model.decoder:  # the decoder reads the same text, one step behind
             shifted = np.roll(ids, 1)
-            shifted[starts(lengths)] = model.config.decoder_start_token
+            shifted[ragged.starts(lengths)] = model.config.decoder_start_token
             hidden = model.decoder(decoder_batch(model, shifted, lengths, hidden, lengths))
         return model.classifier(hidden, lengths)
 

@@ -4,6 +4,7 @@ from itertools import islice
 
 import numpy as np
 
+from .. import ragged
 from ..transformer import Transformer
 from .jobs import Job
 from .messages import Encode
@@ -11,11 +12,11 @@ from .packing import whole_batch
 
 
 def hidden_states(model: Transformer, request: Encode, budget: int) -> Job:
-    stack, bounds = model.first_stack, np.concatenate([[0], request.lengths.cumsum()])
+    stack, bounds = model.first_stack, ragged.bounds(request.lengths)
     states = np.empty((len(request.layers), len(request.ids), model.config.width), dtype=np.float32)
     first = 0
     while first < len(request.lengths):
-        end = max(int(bounds.searchsorted(bounds[first] + budget, side="right")) - 1, first + 1)
+        end = max(ragged.end_within(bounds, first, budget), first + 1)
         tokens = slice(bounds[first], bounds[end])
         batch = whole_batch(stack, request.ids[tokens], request.lengths[first:end])
         for layer, hidden in enumerate(islice(stack.states(batch), max(request.layers) + 1)):

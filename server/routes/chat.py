@@ -70,7 +70,7 @@ class TemplateFields(BaseModel):
 class ChatBody(TemplateFields, GenerationBody):
     model_config = ConfigDict(extra="allow", json_schema_extra={"examples": [_EXAMPLE]})
 
-    messages: list[ChatMessage] = Field(fail_fast=True)
+    messages: list[ChatMessage]
     max_completion_tokens: int | None = Field(None, ge=0, description="The newer name of `max_tokens`, which it beats.")
     logprobs: bool = False
     top_logprobs: int = Field(0, ge=0, le=MAX_TOP_LOGPROBS)

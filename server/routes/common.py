@@ -4,23 +4,14 @@ from typing import Any
 
 import msgspec
 from fastapi import Request, Response
-from pydantic import BaseModel, GetCoreSchemaHandler, model_validator
-from pydantic_core import CoreSchema
+from pydantic import model_validator
 
 from ..errors import ApiError
+from ..service.fields import FailsFast
 from ..service.service import Service
 
 
-def _fail_fast(schema: Any) -> None:
-    """Stop each list and dict at its first wrong item. An error for each of a million would take gigabytes."""
-    if isinstance(schema, dict) and schema.get("type") in ("list", "dict"):
-        schema["fail_fast"] = True
-    if isinstance(schema, dict | list | tuple):
-        for part in schema.values() if isinstance(schema, dict) else schema:
-            _fail_fast(part)
-
-
-class Body(BaseModel):
+class Body(FailsFast):
     """Unknown fields are accepted, and a null is the same as leaving the field out."""
 
     model: str | None = None
@@ -29,12 +20,6 @@ class Body(BaseModel):
     @classmethod
     def _drop_nulls(cls, body: Any) -> Any:
         return {key: value for key, value in body.items() if value is not None} if isinstance(body, dict) else body
-
-    @classmethod
-    def __get_pydantic_core_schema__(cls, source: type[BaseModel], handler: GetCoreSchemaHandler, /) -> CoreSchema:
-        schema = handler(source)
-        _fail_fast(schema)
-        return schema
 
 
 def service_of(request: Request) -> Service:

@@ -20,7 +20,7 @@ class EncodeBody(Body):
     model_config = ConfigDict(json_schema_extra={"examples": [{"input": "A cup of tea.", "layers": [-1]}]})
 
     input: TextsOrIds
-    layers: list[StrictInt] = Field([-1], fail_fast=True, description="0 is the embeddings, and -1 the output.")
+    layers: list[StrictInt] = Field([-1], description="0 is the embeddings, and -1 the output.")
     truncate: Truncate = None
 
 

@@ -23,9 +23,7 @@ class RerankBody(Body):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})
 
     query: str
-    documents: Annotated[
-        list[str | Document], Field(fail_fast=True), one_of("a list of texts, or of objects that have a `text`")
-    ]
+    documents: Annotated[list[str | Document], one_of("a list of texts, or of objects that have a `text`")]
     top_n: PositiveInt | None = Field(None, description="How many results to give. The default is all.")
     return_documents: bool = Field(False, description="Give each result its document's text.")
     truncate: Truncate = None

@@ -16,7 +16,7 @@ Format = Literal["json", "safetensors"]
 MAX_VALUES: dict[Format, int] = {"json": 1 << 23, "safetensors": 1 << 26}  # about 100 MB, and 256 MiB
 MAX_ROLLOUT_TOKENS = 8192  # a rollout works on two whole maps, whatever the reply keeps of them
 
-Indices = Annotated[list[StrictInt], Field(min_length=1, max_length=1024, fail_fast=True)]
+Indices = Annotated[list[StrictInt], Field(min_length=1, max_length=1024)]
 
 
 class MaskedHead(BaseModel):
@@ -28,7 +28,7 @@ class MaskedHead(BaseModel):
 class AttentionRequest(BaseModel):
     model: str | None = None
     input: TextOrIds | None = Field(None, description="A text or token ids.")
-    messages: list[ChatMessage] | None = Field(None, fail_fast=True, description="A chat, in place of `input`.")
+    messages: list[ChatMessage] | None = Field(None, description="A chat, in place of `input`.")
     output: TextOrIds | None = Field(None, description="A continuation or a target to score.")
     max_tokens: int | None = Field(None, ge=0, description="Without `output`, how many tokens to generate at most.")
     source_lang: str | None = None
@@ -41,7 +41,7 @@ class AttentionRequest(BaseModel):
     reduce: Reduction = Field("none", description="The mean or maximum over heads, or a rollout through the layers.")
     top_k: int | None = Field(None, ge=1, le=1 << 20, description="Keep only each row's strongest keys.")
     resolution: int | None = Field(None, ge=1, le=256, description="Pool each map down to this many rows and columns.")
-    mask_heads: list[MaskedHead] = Field([], max_length=16384, fail_fast=True, description="Heads to switch off.")
+    mask_heads: list[MaskedHead] = Field([], max_length=16384, description="Heads to switch off.")
 
     weights: bool = True
     stats: bool = Field(False, description="Add figures for each head.")

@@ -2,13 +2,14 @@
 
 import json
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field, model_validator
 
 from ...weights.chat_template import ChatTemplate, TemplateRefusal
 from ..errors import BadRequest
 from .catalog import ServedModel
+from .fields import FailsFast
 from .threads import off_loop_if
 
 MAX_MESSAGES = 4096
@@ -40,12 +41,12 @@ class ToolCall(BaseModel):
     function: FunctionCall
 
 
-class ChatMessage(BaseModel):
+class ChatMessage(FailsFast):
     role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | Annotated[list[ContentPart], Field(fail_fast=True)] | None = Field(None, union_mode="left_to_right")
+    content: str | list[ContentPart] | None = Field(None, union_mode="left_to_right")
     name: str | None = None
     reasoning_content: str | None = None
-    tool_calls: list[ToolCall] | None = Field(default=None, fail_fast=True)
+    tool_calls: list[ToolCall] | None = None
     tool_call_id: str | None = None
 
     @model_validator(mode="after")

@@ -2,10 +2,36 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field, StrictInt, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
-from pydantic_core import PydanticCustomError
+from pydantic import (
+    BaseModel,
+    Field,
+    GetCoreSchemaHandler,
+    StrictInt,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+)
+from pydantic_core import CoreSchema, PydanticCustomError
 
 from ..errors import BadRequest
+
+
+def _fail_fast(schema: Any) -> None:
+    if isinstance(schema, dict) and schema.get("type") in ("list", "dict"):
+        schema["fail_fast"] = True
+    if isinstance(schema, dict | list | tuple):
+        for part in schema.values() if isinstance(schema, dict) else schema:
+            _fail_fast(part)
+
+
+class FailsFast(BaseModel):
+    """Its lists and dicts stop at their first wrong item. An error for each of a million would take gigabytes."""
+
+    @classmethod
+    def __get_pydantic_core_schema__(cls, source: type[BaseModel], handler: GetCoreSchemaHandler, /) -> CoreSchema:
+        schema = handler(source)
+        _fail_fast(schema)
+        return schema
 
 
 def one_of(forms: str) -> WrapValidator:
@@ -32,14 +58,10 @@ Truncate = Annotated[
     bool | None, Field(description="Cut an input that is too long, in place of a 400. The default is `--truncate`.")
 ]
 
-# `fail_fast` keeps a long list of the wrong form from making an error for each of its items.
-Texts = Annotated[list[str], Field(fail_fast=True)]
-Ids = Annotated[list[StrictInt], Field(fail_fast=True)]
-IdLists = Annotated[list[Ids], Field(fail_fast=True)]
-
+Ids = list[StrictInt]
 TextOrIds = Annotated[str | Ids, one_of("one text, or one list of token ids")]
 TextsOrIds = Annotated[
-    str | Texts | Ids | IdLists,
+    str | list[str] | Ids | list[Ids],
     one_of("a text, a list of texts, a list of token ids or a list of such lists"),
     Field(description="A text, a list of texts, a list of token ids or a list of such lists."),
 ]

@@ -11,7 +11,8 @@ import httpx
 import pytest
 import yaml
 
-from tests.live_server import free_port, live_server
+from load_tests.ports import free_port
+from tests.live_server import live_server
 from tests.server.harness import SHORT, eventually, tiny_models
 
 pytestmark = pytest.mark.skipif(not shutil.which("promtool"), reason="needs Debian's prometheus package")

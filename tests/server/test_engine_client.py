@@ -85,7 +85,7 @@ def test_a_lost_engine_fails_open_calls_and_refuses_new_ones(client):
 def test_the_engines_totals_add_up_across_restarts(client, wire):
     tell(client, loads={"a": Load(1, 0, 0.5, preemptions=3, drafted=10, accepted=4)})
     client.disconnect("")
-    assert client.loads["a"] == Load()
+    assert client.metrics.models["a"].load == Load()
     client.connect(wire)
     tell(client, loads={"a": Load(preemptions=1, drafted=2, accepted=1)})
     value = client.metrics.registry.get_sample_value

@@ -1,10 +1,13 @@
 import pytest
 from pydantic import ValidationError
 
+from tercet.server.routes.attention import AttentionBody
 from tercet.server.routes.chat import ChatBody
+from tercet.server.routes.tokenize import DetokenizeBody
 from tests.live_server import CHAT
 
 HELLO = [{"role": "user", "content": "Hello"}]
+WRONG = [[]] * 99
 
 
 @pytest.mark.parametrize(
@@ -32,11 +35,24 @@ def test_a_body_that_is_no_json_object_is_a_400(server, body):
     assert set(response.json()["error"]) == {"message", "type", "param", "code"}
 
 
-@pytest.mark.parametrize("field", [{"messages": [0] * 99}, {"logit_bias": dict.fromkeys(map(str, range(99)), "a")}])
-def test_a_long_list_of_wrong_items_makes_one_error(field):
+@pytest.mark.parametrize(
+    ("kind", "field"),
+    [
+        (ChatBody, {"messages": WRONG}),
+        (ChatBody, {"messages": [{"role": "user", "content": WRONG}]}),
+        (ChatBody, {"messages": [{"role": "assistant", "tool_calls": WRONG}]}),
+        (ChatBody, {"logit_bias": dict.fromkeys(map(str, range(99)), "a")}),
+        (ChatBody, {"tools": WRONG}),
+        (AttentionBody, {"messages": WRONG}),
+        (AttentionBody, {"layers": WRONG}),
+        (AttentionBody, {"mask_heads": WRONG}),
+        (DetokenizeBody, {"tokens": WRONG}),
+    ],
+)
+def test_a_long_list_of_wrong_items_makes_an_error_for_its_first_alone(kind, field):
     with pytest.raises(ValidationError) as error:
-        ChatBody.model_validate({"messages": HELLO} | field)
-    assert error.value.error_count() == 1
+        kind.model_validate({"messages": HELLO} | field)
+    assert error.value.error_count() <= 2  # `content` has two forms
 
 
 def test_an_unknown_route_or_method_has_the_same_form(server):

@@ -12,7 +12,8 @@ import httpx
 import psutil
 import pytest
 
-from tests.live_server import Server, free_port
+from load_tests.ports import free_port
+from tests.live_server import Server
 from tests.server.harness import (
     LONG,
     SHORT,

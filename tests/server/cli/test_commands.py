@@ -7,11 +7,12 @@ import sys
 import pytest
 import typer
 
+from load_tests.ports import free_port
 from tercet.server import serving
 from tercet.server.cli import app
 from tercet.server.settings import STARTER_MODELS, Settings
 from tests.doc_examples import DOCS, examples
-from tests.live_server import TERCET, free_port, live_server
+from tests.live_server import TERCET, live_server
 from tests.tiny import tiny_checkpoint
 from tests.weights.fake_hub import REPO, running_hub
 
