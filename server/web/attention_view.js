@@ -25,6 +25,7 @@ export class AttentionView extends View {
   /** Shows an answer of the Generate view. Its token ids are sent, since its text might split into others. */
   open({ model, prompt, chat, text, tokens }) {
     this.started = true;
+    this.result.hidden = true;
     this.fields.model.value = model;
     this.fields.chat.checked = chat;
     this.fields.input.value = prompt;
@@ -45,6 +46,7 @@ export class AttentionView extends View {
     const [inputIds, outputIds] = [reply.input_tokens, reply.output_tokens].map((tokens) => tokens.map(({ id }) => id));
     const same = { model, input: inputIds, ...(outputIds.length && { output: outputIds }) };
     this.result.replaceChildren(this.#viewer.element);
+    this.result.hidden = false;
     this.#viewer.show(new Inspection(reply, (fields, signal) => inspect({ ...same, ...fields }, signal)));
   }
 

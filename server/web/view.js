@@ -21,7 +21,11 @@ export class View {
     this.form.addEventListener("keydown", (event) => {
       if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) this.form.requestSubmit();
     });
-    this.fields.model.addEventListener("change", () => this.modelChanged());
+    this.fields.model.addEventListener("change", () => {
+      this.work.stop();
+      this.result.hidden = true; // it would pass for the new model's
+      this.modelChanged();
+    });
   }
 
   get model() {

@@ -39,6 +39,13 @@ def test_it_opens_with_an_example_in_the_colors_of_either_theme(page, server):
     )
 
 
+@pytest.mark.parametrize("view", ["attention", "generate", "embeddings"])
+def test_one_models_result_never_stands_under_anothers_name(page, server, view):
+    open_page(page, server, view)
+    page.locator(f"#{view}").get_by_label("Model").select_option(GPT2)
+    expect(page.locator(f"#{view} .result")).to_be_hidden()
+
+
 def test_the_heat_map_and_the_text_show_the_chosen_heads_weights(page, server):
     weights = weights_of(server, model=GPT2, input=TEXT)
     open_page(page, server)
