@@ -8,7 +8,7 @@ from typing import Annotated
 
 from typer import Argument, Context, Exit, Option, Typer
 
-from .failure import PlainFailures
+from .failure import CommandError, PlainFailures
 from .options import (
     Device,
     Dtype,
@@ -101,6 +101,10 @@ def generate(
         Path | None, Option(metavar="FILE", help="Write the answers to this .txt or .jsonl file.")
     ] = None,
     field: JsonField = None,
+    keep_blank_lines: Annotated[
+        bool, Option("--keep-blank-lines", help="In a text output, put each answer on its input's line.")
+    ] = False,
+    prefix: Annotated[str, Option(metavar="TEXT", help="Put this before each text, such as T5's task.")] = "",
     system: Annotated[str | None, Option(metavar="TEXT", help="A system message for a chat model.")] = None,
     raw: Annotated[bool, Option("--raw", help="Continue the text itself, with no chat template.")] = False,
     max_tokens: Annotated[int | None, Option(help="The most tokens in an answer.")] = None,
@@ -129,11 +133,20 @@ def generate(
     Sampling options that are left out take the checkpoint's values, which `tercet info` shows.
     """
     from ..service.options import GenerationOptions
-    from .generating import Asking, generate_answers
+    from .asking import Asking
+    from .generating import answer_file, answer_one
     from .running import settings_for
 
-    asking = Asking(checked(GenerationOptions, context.params), system, raw)
-    generate_answers(settings_for(model, context.params), asking, prompt, input, output, field)
+    settings = settings_for(model, context.params)
+    asking = Asking(checked(GenerationOptions, context.params), prefix, system, raw)
+    if input is None:
+        if output or field or keep_blank_lines:
+            raise CommandError("--output, --field and --keep-blank-lines need --input. One answer is printed.")
+        answer_one(settings, asking, prompt)
+    elif prompt is None:
+        answer_file(settings, asking, input, output, field, keep_blank_lines)
+    else:
+        raise CommandError("Give a PROMPT or --input, not both. To put a text before each line, use --prefix.")
 
 
 @app.command()

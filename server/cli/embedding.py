@@ -3,7 +3,7 @@
 import asyncio
 from itertools import islice
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
@@ -19,12 +19,18 @@ _BATCH_LINES = 256
 _BATCHES_AT_ONCE = 4  # so that some are tokenized while others run
 
 
+class _Batch(NamedTuple):
+    lines: list[Line]
+    vectors: np.ndarray
+    truncated_tokens: int = 0
+
+
 def embed_file(settings: Settings, options: EmbeddingOptions, source: Path, output: Path, field: str | None) -> None:
     texts = TextFile(source, field)
     tally = Tally(texts)
     with written_whole(output, source) as file:
         with_service(settings, lambda service: _write_vectors(service, options, texts, file, tally))
-    tally.raise_if_any_failed("a row of NaN")
+    tally.conclude("a row of NaN")
 
 
 async def _write_vectors(
@@ -33,24 +39,25 @@ async def _write_vectors(
     model = model_for(service, "embeddings")
     width = embedding_width(model, options)
 
-    async def embed_lines(lines: list[Line]) -> tuple[list[Line], np.ndarray]:
+    async def embed_lines(lines: list[Line]) -> _Batch:
         """A batch with a fault in it is halved until the fault is alone."""
         if not any(line.fault for line in lines):
             try:
-                return lines, (await embed(service, model, [line.text for line in lines], options)).vectors
+                result = await embed(service, model, [line.text for line in lines], options)
+                return _Batch(lines, result.vectors, result.usage["truncated_tokens"])
             except ApiError as error:
                 blamed = failed(lines[0], error)
                 lines = lines if len(lines) > 1 else [blamed]
         if len(lines) == 1:
-            return lines, np.full((1, width), np.nan)
+            return _Batch(lines, np.full((1, width), np.nan))
         half = len(lines) // 2
         first, second = await asyncio.gather(embed_lines(lines[:half]), embed_lines(lines[half:]))
-        return first[0] + second[0], np.concatenate([first[1], second[1]])
+        vectors = np.concatenate([first.vectors, second.vectors])
+        return _Batch(first.lines + second.lines, vectors, first.truncated_tokens + second.truncated_tokens)
 
-    def write(batch: tuple[list[Line], np.ndarray]) -> None:
-        lines, vectors = batch
-        file.write(vectors.astype("<f4").tobytes())
-        tally.count(lines)
+    def write(batch: _Batch) -> None:
+        file.write(batch.vectors.astype("<f4").tobytes())
+        tally.count(batch.lines, batch.truncated_tokens)
 
     np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": (texts.count, width)})
     lines = iter(texts)

@@ -1,5 +1,6 @@
 """`tercet attention`"""
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,10 @@ from ..settings import Settings
 from ..viewer import viewer_page
 from .files import written_whole
 from .options import checked
+from .progress import tell_of_cut_input
 from .running import with_service
+
+_HEAVY_PAGE = 20_000_000  # bytes
 
 
 def write_attention_page(settings: Settings, options: Mapping[str, Any], output: Path) -> None:
@@ -30,7 +34,10 @@ def write_attention_page(settings: Settings, options: Mapping[str, Any], output:
     request = checked(AttentionRequest, {**options, **fields})
     with written_whole(output) as file:
         reply = with_service(settings, lambda service: inspect_attention(service, request))
-        file.write(viewer_page(reply).encode())
+        size = file.write(viewer_page(reply).encode())
+    tell_of_cut_input(reply.usage["truncated_tokens"])
+    if size > _HEAVY_PAGE:
+        print(f"{output} takes {size / 1e6:.0f} MB. --layers, --heads or --top-k make it smaller.", file=sys.stderr)
 
 
 def _numbers(listed: str | None, flag: str) -> list[int] | None:

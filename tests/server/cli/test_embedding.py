@@ -35,6 +35,14 @@ def test_an_option_that_fails_every_line_stops_the_run_with_no_output(tercet):
     assert list(Path().iterdir()) == [Path("texts.txt")]
 
 
+def test_cut_tokens_are_told_also_from_a_batch_with_a_failed_line(tercet):
+    Path("texts.jsonl").write_text(
+        "\n".join([json.dumps({"text": " w5" * 300}), "{", json.dumps({"text": " w6" * 260})])
+    )
+    result = tercet("embed", tiny_checkpoint("bert"), "texts.jsonl", "--output", "out.npy", "--truncate")
+    assert f"cut {300 + 260 - 2 * 256} tokens" in result.stderr
+
+
 def test_a_named_prompt_goes_before_each_text(tercet):
     model = SentenceTransformer(str(tiny_checkpoint("bert")), device="cpu", prompts={"query": "w30 w31 "})
     model.save("prompted", create_model_card=False)

@@ -57,13 +57,42 @@ def test_without_an_output_file_only_the_answers_go_to_standard_output(tercet):
     assert result.exit_code == 0
 
 
+def test_a_prefix_goes_before_each_text_and_blank_lines_can_keep_their_place(tercet):
+    Path("in.txt").write_text("\nw9 w10\n \n\nw150\nw60\n")
+    options = ["--input", "in.txt", "--prefix", "w30 w31 ", "--keep-blank-lines"]
+    result = tercet("generate", tiny_checkpoint("t5"), *options, *GREEDY)
+    wanted = [greedy_words("t5", f"w30 w31 {text}") if text else [] for text in ("", "w9 w10", "", "", "w150", "w60")]
+    assert [row.split() for row in result.stdout.splitlines()] == wanted
+
+
+def test_cut_texts_and_cut_answers_are_told(tercet):
+    Path("in.txt").write_text("w5 " * 40 + "\nw6\n" + "w7 " * 35)
+    options = ["--input", "in.txt", "--output", "out.jsonl", "--max-model-len", 32, "--truncate", "--temperature", 0]
+    result = tercet("generate", tiny_checkpoint("t5"), *options)
+    rows = [json.loads(row) for row in Path("out.jsonl").read_text().splitlines()]
+    assert [row["truncated_tokens"] for row in rows] == [8, 0, 3]
+    unfinished = sum(row["finish_reason"] == "length" for row in rows)
+    assert "cut 11 tokens" in result.stderr and f"{unfinished} of 3 answers were cut" in result.stderr
+
+
+def test_one_prompt_is_told_of_its_cut_and_of_naming_a_file(tercet):
+    Path(name := " ".join(["w5"] * 40)).touch()
+    result = tercet("generate", tiny_checkpoint("t5"), name, "--max-model-len", 32, "--truncate", *GREEDY)
+    assert "cut 8 tokens" in result.stderr and "< FILE" in result.stderr
+
+
 def test_line_breaks_in_an_answer_stay_in_its_row():
     assert text_row(Answer(Line(1, ""), "one\r\ntwo\n\nthree\u2028four")) == rb"one\ntwo\n\nthree\nfour"
 
 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
-    [("text --input in.txt", "not both"), ("text --output out.txt", "--input"), ("--input absent.txt", "absent.txt")],
+    [
+        ("text --input in.txt", "not both"),
+        ("text --output out.txt", "--input"),
+        ("--input absent.txt", "absent.txt"),
+        ("--input in.txt --output out.jsonl --keep-blank-lines", "text output"),
+    ],
 )
 def test_arguments_that_cannot_work_are_refused_before_a_model_is_looked_for(refusal, arguments, cause):
     assert cause in refusal("generate", "./absent", *arguments.split())

@@ -25,6 +25,13 @@ def test_the_page_is_the_viewer_on_the_chosen_maps(tercet, replies):
     assert Path("page.html").read_text(encoding="utf-8") == viewer_page(reply)
 
 
+def test_a_cut_text_and_a_heavy_page_are_told(tercet, monkeypatch):
+    monkeypatch.setattr(inspecting, "_HEAVY_PAGE", 1_000_000)
+    result = tercet("attention", tiny_checkpoint("bert"), " w5" * 300, "--output", "page.html", "--truncate")
+    assert "cut 44 tokens" in result.stderr
+    assert f"page.html takes {Path('page.html').stat().st_size / 1e6:.0f} MB" in result.stderr
+
+
 def test_a_refusal_names_the_option_and_not_the_requests_field(refusal):
     assert "--layers" in refusal("attention", tiny_checkpoint("bert"), "w5", "--output", "page.html", "--layers", 9)
 

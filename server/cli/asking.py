@@ -1,0 +1,35 @@
+"""How `tercet generate` makes a request of a text."""
+
+from dataclasses import dataclass
+
+from ..service.catalog import ServedModel
+from ..service.chat import ChatMessage, chat_prompt
+from ..service.generation import Plan, plan_generation
+from ..service.options import GenerationOptions
+from ..service.service import Service
+from .failure import CommandError
+
+_CONTINUATION_TOKENS = 256  # a model that only continues a text may never end it
+
+
+@dataclass(frozen=True)
+class Asking:
+    """The text goes as a user's message if the model has a chat template, or else as it is."""
+
+    options: GenerationOptions
+    prefix: str
+    system: str | None
+    raw: bool
+
+    async def plan(self, service: Service, model: ServedModel, text: str) -> Plan:
+        text = text and self.prefix + text  # an empty text is refused, and a prefix must not hide it
+        if self.raw or not model.chat_template:
+            if self.system is not None:
+                raise CommandError("--system needs a model with a chat template, and no --raw. Use --prefix.")
+            limit = _CONTINUATION_TOKENS
+            return await plan_generation(service, model, [text], self.options, field="input", default_max_tokens=limit)
+        messages = [] if self.system is None else [ChatMessage(role="system", content=self.system)]
+        prompt = await chat_prompt(model, [*messages, ChatMessage(role="user", content=text)])
+        return await plan_generation(
+            service, model, [prompt.text], self.options, field="input", special=prompt.special, continues=False
+        )
