@@ -95,7 +95,9 @@ def test_reranker_gives_the_scores_of_cross_encoder():
 
 
 @pytest.mark.full
-@pytest.mark.parametrize("name", ["google-bert/bert-base-uncased", "FacebookAI/xlm-roberta-base"])
+@pytest.mark.parametrize(
+    "name", ["google-bert/bert-base-uncased", "FacebookAI/roberta-base", "FacebookAI/xlm-roberta-base"]
+)
 def test_encoder_matches_transformers(name):
     folder, tokenizer, engine = load(name)
     model, texts = hf.AutoModel.from_pretrained(folder), ids_of(tokenizer, [SHORT, LONG], max_length=512)
