@@ -24,7 +24,7 @@ TORCH ?= torch==2.13.0
 
 $(VENV)/.serve: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet "$(TORCH)" --editable .
+	$(BIN)/pip install "$(TORCH)" --editable .
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.serve

@@ -1,5 +1,6 @@
 """Finds a checkpoint's files, and downloads only those that are needed."""
 
+import logging
 import re
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -55,6 +56,9 @@ class _Snapshot:
 
     def download(self, names: Iterable[str]) -> None:
         absent = [name for name in names if name in self.files and not (self.folder / name).exists()]
+        if weights := [name for name in absent if name.endswith((".safetensors", ".bin"))]:
+            # The Hub client's progress bars show only in a terminal.
+            logging.getLogger("tercet").warning("Downloading %s of %s.", ", ".join(weights), self.repo)
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(partial(huggingface_hub.hf_hub_download, self.repo, revision=self.commit), absent))
 

@@ -79,5 +79,7 @@ class Catalog:
         if task == "chat" and (plain := [model.name for model in candidates if "completions" in model.tasks]):
             remedy = f"Use /v1/completions, give --chat-template, or serve a chat model such as {_EXAMPLES[task]}."
             raise BadRequest(f"{plain[0]} has no chat template. {remedy}", "model")
+        if others := [model.name for model in self.models.values() if task in model.tasks]:
+            raise BadRequest(f"{name} cannot do {task}. Of the served models, {' and '.join(others)} can.", "model")
         subject = f"{name} cannot" if name else "No served model can"
         raise BadRequest(f"{subject} do {task}. Serve one that can, such as {_EXAMPLES[task]}.", "model")

@@ -122,7 +122,12 @@ def _encode(
         if not item.truncated:
             raise BadRequest(f"`{name}` has no tokens.", field)
         sizes = f"`{name}` has {len(item.ids) + item.truncated} tokens, and {model.name} has room for {max_length}."
-        raise BadRequest(f"{sizes} Shorten it, or set `truncate` to cut it.", field, "context_length_exceeded")
+        message = f"{sizes} Shorten it, or set `truncate` to cut it."
+        if (too_long := sum(bool(other.truncated) for other in encoded)) > 1:
+            message += f" In all, {too_long:,} of the {len(encoded):,} are too long."
+        if model.config.head and model.config.max_positions is None:
+            message += " --max-model-len can give this model more room."
+        raise BadRequest(message, field, "context_length_exceeded")
     return encoded
 
 

@@ -38,9 +38,11 @@ def files_in(folder):
     return {path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_settings_come_first_and_then_one_format_of_weights(fake):
+def test_settings_come_first_and_then_one_format_of_weights(fake, caplog):
     assert files_in(hub.fetch_settings(REPO)) == {*SETTINGS}
     assert files_in(hub.fetch_weights(REPO)) == {*SETTINGS, "model.safetensors"}
+    hub.fetch_weights(REPO)
+    assert [r.message for r in caplog.records if r.name == "tercet"] == [f"Downloading model.safetensors of {REPO}."]
 
 
 def test_shards_modules_and_older_vocabularies_are_fetched_when_they_are_needed(fake):

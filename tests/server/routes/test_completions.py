@@ -254,3 +254,9 @@ def test_scoring_many_long_prompts_takes_bounded_memory(tmp_path):
         choices = server.post(COMPLETIONS, prompt=prompts, echo=True, logprobs=1, max_tokens=1)["choices"]
         assert kibibytes("VmHWM") - before < 512 * 1024
     assert [len(choice["logprobs"]["token_logprobs"]) for choice in choices] == [1001] * 16
+
+
+@pytest.mark.parametrize(("model", "can_grow"), [(TRANSLATOR, True), (GPT2, False)])
+def test_more_room_is_offered_only_where_positions_are_relative(server, model, can_grow):
+    error = server.refusal(COMPLETIONS, model=model, prompt="tea " * 1100)
+    assert ("--max-model-len" in error["message"]) == can_grow

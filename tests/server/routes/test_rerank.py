@@ -61,3 +61,13 @@ def test_documents_may_be_objects_and_come_back_when_asked(server):
 )
 def test_bad_input_is_a_400_that_names_the_field(server, change, field):
     assert server.refusal(ROUTE, **{"query": QUERY, "documents": DOCUMENTS} | change)["param"] == field
+
+
+def test_a_model_that_cannot_rerank_points_to_the_served_one_that_can(server):
+    error = server.refusal("/v1/rerank", model=EMBEDDER, query="Tea?", documents=["Tea."])
+    assert f"{EMBEDDER} cannot do rerank. Of the served models, {RERANKER} can." == error["message"]
+
+
+def test_the_refusal_counts_all_the_documents_that_are_too_long(server):
+    error = server.refusal("/v1/rerank", query="Tea?", documents=["tea", "tea " * 600, "tea", "tea " * 700])
+    assert "`documents[1]`" in error["message"] and "2 of the 4" in error["message"]
