@@ -83,10 +83,7 @@ class CudaOps(KernelOps):
     def __init__(self, device: torch.device, dtype: torch.dtype, int8: bool = False) -> None:
         if device.index is not None:
             torch.cuda.set_device(device)
-        try:
-            driver.active.get_current_target()  # Triton builds a small module of its own on first use
-        except (RuntimeError, CalledProcessError) as error:
-            raise ImportError("Triton needs a C compiler and Python's header files") from error
+        _check_triton()
         card = torch.cuda.get_device_properties(device)
         super().__init__(device, dtype, int8, Card(10 * card.major + card.minor, card.multi_processor_count))
         matmul = torch.backends.cuda.matmul  # or cuBLAS may add partial sums in 16 bits
@@ -141,6 +138,18 @@ class CudaOps(KernelOps):
             return [tensor.numpy().copy() for tensor in pinned]  # the caller may keep them, and pinned memory is scarce
 
         return wait
+
+
+def _check_triton() -> None:
+    """Raises ImportError if the kernels cannot run here, so that other ops can serve."""
+    try:
+        target = driver.active.get_current_target()  # Triton builds a small module of its own on first use
+    except AssertionError as error:
+        raise ImportError("Triton finds no libcuda.so.1: set TRITON_LIBCUDA_PATH to its folder") from error
+    except (RuntimeError, OSError, CalledProcessError) as error:
+        raise ImportError(f"Triton needs ldconfig, a C compiler and Python's header files: {error}") from error
+    if target.backend != "cuda":  # torch's builds for AMD cards also call their devices "cuda"
+        raise ImportError("the kernels are for NVIDIA cards")
 
 
 @cache
