@@ -19,6 +19,9 @@ BUILDS = [
 ]
 USUAL_BUILDS = [("smollm2-135m", 90, "bfloat16"), ("minilm-l6", 80, "bfloat16"), ("gemma-2b", 89, "bfloat16")]
 
+# The arguments that hold a model's parameters or an upload, which no earlier kernel can still be writing.
+READABLE_BEFORE_THE_WAIT = {"weights", "scales", "gain", "bias", "count"}
+
 
 def precision(name):
     return {"int8": True} if name == "int8" else {"dtype": getattr(torch, name)}
@@ -28,7 +31,7 @@ def precision(name):
     ("shape", "capability", "weights"),
     [pytest.param(*build, marks=[] if build in USUAL_BUILDS else [pytest.mark.full]) for build in BUILDS],
 )
-def test_kernels_compile_fit_the_card_and_write_nothing_before_their_wait(shape, capability, weights):
+def test_kernels_compile_fit_the_card_and_keep_the_rules_of_their_wait(shape, capability, weights):
     _, card = warmed_up(shape, capability, **precision(weights))
     assert {"_embed", "_project", "_attend"} <= {name for name, _ in card.launches}
     check_kernels(card)
@@ -54,6 +57,24 @@ def check_kernels(card):
         if after:
             assert not re.search(r"\b(st\.global|atom|red)\.", before), name
             assert not re.search(r"\b(bra|ret)\b", before), f"some programs of {name} may not wait"
+            early = arguments_read(kernel, before)
+            assert early <= READABLE_BEFORE_THE_WAIT, name
+            assert name != "_project" or "weights" in early, "the weights no longer load while earlier kernels run"
+
+
+def arguments_read(kernel, ptx):
+    """The tensors that a run of PTX with no branch loads from, found by following their addresses through registers."""
+    arguments = [(name, kind) for name, kind in kernel.src.signature.items() if kind != "constexpr"]
+    origins = {f"{kernel.name}_param_{at}": {name} for at, (name, kind) in enumerate(arguments) if kind[0] == "*"}
+    read = set()
+    for operation, operands in re.findall(r"^\s*(?:@\S+\s+)?([a-z][\w.:]+)\s+([^;\n]+);", ptx, re.MULTILINE):
+        target, *sources = re.findall(r"[%\w]+", operands)
+        tensors = {name for source in sources for name in origins.get(source, ())}
+        if ".global" in operation:
+            read |= tensors
+        else:
+            origins[target] = tensors
+    return read
 
 
 def varied_requests(config, longest=301):
