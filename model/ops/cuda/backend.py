@@ -148,7 +148,7 @@ def _check_triton() -> None:
         raise ImportError("Triton finds no libcuda.so.1: set TRITON_LIBCUDA_PATH to its folder") from error
     except (RuntimeError, OSError, CalledProcessError) as error:
         raise ImportError(f"Triton needs ldconfig, a C compiler and Python's header files: {error}") from error
-    if target.backend != "cuda":  # torch's builds for AMD cards also call their devices "cuda"
+    if not target or target.backend != "cuda":  # torch's builds for AMD cards also call their devices "cuda"
         raise ImportError("the kernels are for NVIDIA cards")
 
 
