@@ -53,7 +53,7 @@ class Attention:
         mixed = queries.new_empty((tokens, heads * head_size))
 
         def launch(tile: _Tile, fewest: int, most: int, span_programs: int) -> None:
-            """For the spans of `fewest` to `most` queries."""
+            """For the spans of `fewest` to `most` queries, of which the grid takes `span_programs` at a time."""
             blocks = kv_heads * blocks_for(most * group, tile.rows)
             splits, scratch = 1, (None, None, None, None)
             if tile.may_split:
@@ -84,7 +84,7 @@ class Attention:
 
         head_bytes = head_block * queries.itemsize
         narrow = _narrow_tile(head_bytes, queries.itemsize)
-        few = span_tiles(group)[0]
+        few = span_tiles(group)[0]  # the queries that fill a narrow tile
         if spans.tile <= few:
             # Without grouped heads there can be thousands of short programs, and a warp each keeps more of them going.
             is_crowd = group == 1 and head_bytes <= 128 and capacity * kv_heads >= 8 * self._card.processors
@@ -171,7 +171,7 @@ def _attend(
 
     # Hoisting addresses out of this loop would cost the registers that let three programs share a processor.
     for span in tl.range(tl.program_id(1), span_count, tl.num_programs(1), disable_licm=True):
-        entry = table + span * 5
+        entry = table + span * 5  # its fields are listed in `Spans`
         token, query_count, position = tl.load(entry).to(tl.int64), tl.load(entry + 1), tl.load(entry + 2)
         span_slots, key_count = slots + tl.load(entry + 3), tl.load(entry + 4)
 
@@ -271,7 +271,7 @@ def _merge(
     HEAD_BLOCK: tl.constexpr,
     MAX_SPLITS: tl.constexpr,
 ) -> tuple[tl.tensor, tl.tensor]:
-    """The sums and masses of some rows over all their splits. The loads pass the L1 cache, which may be stale."""
+    """The sums and masses of some rows over all their splits. The loads bypass the L1 cache, which may be stale."""
     split = tl.arange(0, MAX_SPLITS)[None, :]
     cells, used = first_cells[:, None] + split * ROWS, split < splits
     places = cells[:, :, None] * HEAD_BLOCK + tl.arange(0, HEAD_BLOCK)[None, None, :]

@@ -31,7 +31,7 @@ class Card:
     def options(self) -> dict[str, bool]:
         """What a launch passes by default, to the kernel and to Triton."""
         overlaps = self.capability >= 90
-        return {"PDL": overlaps, "launch_pdl": overlaps, "enable_fp_fusion": True}
+        return {"PDL": overlaps, "launch_pdl": overlaps, "enable_fp_fusion": True}  # 3.10 would not fuse by itself
 
     def launch(self, kernel: Any, grid: tuple[int, ...], *arguments: Any, **constants: Any) -> None:
         kernel[grid](*arguments, **self.options | constants)
@@ -44,7 +44,7 @@ def wait_for_inputs(PDL: tl.constexpr) -> None:
         gdc_wait()
 
 
-# Triton's own versions of these two are made for kernels, and slow to call from Python.
+# Triton's own `cdiv` and `next_power_of_2` are made for kernels, and slow to call from Python.
 
 
 def blocks_for(length: int, block: int) -> int:

@@ -16,7 +16,7 @@ from .int8 import GROUP, as_float
 MAX_ROWS = 4
 
 _RUN = tl.constexpr(8)  # neighbouring inputs that one thread loads and sums
-_TILE_BYTES = 16384
+_TILE_BYTES = 16384  # of the weight, in one step of one program
 _LARGE_BYTES = 24 << 20
 
 

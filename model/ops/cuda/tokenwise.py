@@ -47,7 +47,8 @@ def rotate_and_store(
 ) -> None:
     tokens, all_heads, head_size = qkv.shape
     heads = all_heads - 2 * kv_heads
-    first, end = 0 if rotation else heads, all_heads if store else heads + kv_heads
+    first = 0 if rotation else heads  # queries are only turned
+    end = all_heads if store else heads + kv_heads  # values are only stored
     query_norm, key_norm = (rotation.query_norm, rotation.key_norm) if rotation else (None, None)
     card.launch(
         _rotate_and_store,
