@@ -41,7 +41,9 @@ def _write(shape: dict[str, Any], folder: Path) -> None:
     generator = hf.AutoModelForSeq2SeqLM if config.is_encoder_decoder else hf.AutoModelForCausalLM
     torch.manual_seed(0)
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
-        (hf.AutoModel if embeds else generator).from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+        network = (hf.AutoModel if embeds else generator).from_config(config, dtype=config.dtype or torch.bfloat16)
+    network.save_pretrained(folder)
+    del network
     torch.cuda.empty_cache()
     hf.PreTrainedTokenizerFast(tokenizer_object=_word_tokenizer(config.vocab_size), **_SPECIAL).save_pretrained(folder)
     if embeds:

@@ -39,6 +39,7 @@ class Comparison(msgspec.Struct):
     target_is_ratio: bool = False
     lower_is_better: bool = False
     is_peer: bool = True  # False where the other figure is not another program's
+    plain: float | None = None  # Tercet's own figure without the feature
 
     @property
     def ratio(self) -> float | None:
@@ -77,6 +78,7 @@ def comparisons_table(comparisons: Iterable[Comparison]) -> str:
             "work": c.work,
             "unit": c.unit,
             "Tercet": number(c.ours),
+            "without the feature": number(c.plain),
             "beside": c.other,
             "its figure": number(c.theirs),
             "ratio": f"{c.ratio:.2f}x" if c.ratio else "",

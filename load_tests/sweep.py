@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -13,10 +14,13 @@ import transformers as hf
 
 from tercet.server.settings import STARTER_MODELS
 
+from .checkpoints import resolve
 from .cpu import ON_CPU, SETTLE_SECONDS
 from .launch import launch
 from .report import Comparison
-from .sweep_features import FEATURES, Pair, Subject, all_at_once
+from .sweep_features import FEATURES
+from .sweep_jobs import Calls, all_at_once
+from .sweep_subject import Subject
 
 NAMES = [*FEATURES, "three-models"]
 
@@ -26,15 +30,15 @@ def time_features(names: list[str], rounds: int) -> Iterator[Comparison]:
     hf.logging.disable_progress_bar()
     chosen = [(name, feature) for name, feature in FEATURES.items() if name in names]
     for model, features in groupby(chosen, lambda named: named[1].model):
-        with _serving(model) as (subject,):
+        with _serving(resolve(model)) as (subject,):
             for name, feature in features:
-                _seconds(partial(feature.pair, subject, feature.sizes[0]), 1)  # loads the library's side
+                _milliseconds(partial(feature.job, subject, feature.sizes[0]), 1)  # loads the library's side
                 for size in feature.sizes:
                     work = f"{model.rpartition('/')[2]}, {size:,} {feature.counts}"
-                    yield _compare(name, work, partial(feature.pair, subject, size), rounds, feature.target)
+                    yield _compare(name, work, partial(feature.job, subject, size), rounds, feature.target)
     if "three-models" in names:
         with _serving(*STARTER_MODELS) as subjects:
-            _seconds(partial(all_at_once, subjects, 1), 1)
+            _milliseconds(partial(all_at_once, subjects, 1), 1)
             yield _compare("three-models", "8 requests for each", partial(all_at_once, subjects, 8), rounds, 1)
 
 
@@ -44,19 +48,21 @@ def _serving(*models: str) -> Iterator[list[Subject]]:
         yield [Subject(model, http) for model in models]
 
 
-def _compare(name: str, work: str, make: Callable[[], Pair], rounds: int, target: float) -> Comparison:
-    ours, theirs = (1e3 * seconds for seconds in _seconds(make, rounds))
-    return Comparison(name, work, "ms", ours, target, "transformers", theirs, True, lower_is_better=True)
+def _compare(name: str, work: str, make: Callable[[], Calls], rounds: int, target: float) -> Comparison:
+    ms = _milliseconds(make, rounds)
+    against = {"other": "transformers", "theirs": ms["theirs"], "plain": ms.get("plain")}
+    return Comparison(name, work, "ms", ms["ours"], target, target_is_ratio=True, lower_is_better=True, **against)
 
 
 @torch.inference_mode()
-def _seconds(make: Callable[[], Pair], rounds: int) -> list[float]:
-    """Each side's median. Every round has new words, so that no cache can answer."""
-    times: tuple[list[float], list[float]] = [], []
+def _milliseconds(make: Callable[[], Calls], rounds: int) -> dict[str, float]:
+    """Each call's median. Every round has new words, so that no cache can answer."""
+    times: dict[str, list[float]] = defaultdict(list)
     for _ in range(rounds):
-        for call, results in zip(make(), times, strict=True):
-            time.sleep(SETTLE_SECONDS)
-            began = time.perf_counter()
-            call()
-            results.append(time.perf_counter() - began)
-    return [statistics.median(results) for results in times]
+        for side, call in make()._asdict().items():
+            if call:
+                time.sleep(SETTLE_SECONDS)
+                began = time.perf_counter()
+                call()
+                times[side].append(1e3 * (time.perf_counter() - began))
+    return {side: statistics.median(results) for side, results in times.items()}
