@@ -1,6 +1,7 @@
 """Text to token ids, and token ids to bytes."""
 
 import re
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -32,7 +33,6 @@ class Tokenizer:
         settings = read_tokenizer_settings(folder)
         self._vocabulary = vocabulary = _read_vocabulary(settings)
         self._languages = Languages(vocabulary, settings)
-        self._spelled: dict[int, bytes] = {}
         self._added_ids = frozenset(vocabulary.added.values())
         self._cuts_left = settings.options.get("truncation_side") == "left"
         inputs = settings.options.get("model_input_names", ["token_type_ids"])
@@ -42,6 +42,7 @@ class Tokenizer:
         self.special_ids = vocabulary.special_ids | frozenset(self._languages.ids.values())
         self.adds_leading_space = vocabulary.adds_leading_space  # so a text that starts from nothing should lose one
         self.languages = tuple(self._languages.ids)
+        self.token_bytes = cache(self._token_bytes)  # called for every token of every answer
 
     def encode(
         self,
@@ -86,14 +87,6 @@ class Tokenizer:
         """The token the decoder must start from, and the one it must write first, to translate into that language."""
         return self._languages.start(target_lang)
 
-    def token_bytes(self, token: int) -> bytes:
-        """What a token adds to a text in mid-stream. Special tokens give their name; ids we lack give nothing."""
-        if (spelled := self._spelled.get(token)) is None:
-            if not 0 <= token < self.vocab_size:
-                return b""
-            spelled = self._spelled[token] = self._spell(token)
-        return spelled
-
     def _drop_own_codes(self, texts: list[list[int]], spans: list[Offsets] | None) -> None:
         """The request's language takes the place of one that a text begins with."""
         for index, ids in enumerate(texts):
@@ -102,7 +95,10 @@ class Tokenizer:
                 if spans:
                     del spans[index][0]
 
-    def _spell(self, token: int) -> bytes:
+    def _token_bytes(self, token: int) -> bytes:
+        """What a token adds to a text in mid-stream. Special tokens give their name; ids we lack give nothing."""
+        if not 0 <= token < self.vocab_size:
+            return b""
         piece, spelling = self._vocabulary.piece(token) or "", self._vocabulary.spelling
         if not piece or token in self.special_ids or (spelling == "bytes" and token in self._added_ids):
             return piece.encode()

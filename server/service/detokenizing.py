@@ -2,6 +2,7 @@
 
 from codecs import utf_8_decode
 from collections.abc import Iterable, Sequence
+from itertools import filterfalse
 
 from ...weights.tokenizer import Tokenizer
 
@@ -14,13 +15,13 @@ class Detokenizer:
     def __init__(self, tokenizer: Tokenizer, continues: bool, hidden: frozenset[int] | None = None) -> None:
         """A text that `continues` another keeps its leading space."""
         self._token_bytes = tokenizer.token_bytes
-        self._hidden = tokenizer.special_ids if hidden is None else hidden
+        self._is_hidden = (tokenizer.special_ids if hidden is None else hidden).__contains__
         self._owes_space = tokenizer.adds_leading_space and not continues
         self._pending = b""  # the start of a character
         self._broken = ""  # replacement characters wait for more text, or clients would take them for a bad split
 
     def add(self, tokens: Iterable[int], final: bool = False) -> str:
-        data = self._pending + b"".join([self._token_bytes(token) for token in tokens if token not in self._hidden])
+        data = self._pending + b"".join(map(self._token_bytes, filterfalse(self._is_hidden, tokens)))
         if self._owes_space and data:
             data, self._owes_space = data.removeprefix(b" "), False
         text, used = utf_8_decode(data, "replace", final)

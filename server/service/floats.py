@@ -14,4 +14,5 @@ def json_floats(values: np.ndarray | np.float32) -> msgspec.Raw:
     """
     if isinstance(values, np.ndarray):
         values = np.ascontiguousarray(values, np.float32)
-    return msgspec.Raw(orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY))
+    printed = orjson.dumps(values, option=orjson.OPT_SERIALIZE_NUMPY)
+    return msgspec.Raw(bytes(memoryview(printed)))  # a copy, as orjson's own bytes hold on to 4 KiB or more
