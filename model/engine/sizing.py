@@ -58,7 +58,9 @@ def scratch_bytes(models: list[tuple[ModelConfig, Limits]], bytes_per_value: int
         )
         logits = 4 * limits.max_rows * config.vocab_size if config.head else 0
         tables = 4 * (1 + len(config.stacks)) * limits.max_rows * limits.max_len if config.head else 0
-        held += logits + tables + bytes_per_value * tokens * config.width
+        # Each graph of a packed pass keeps its own output, and their sizes add up to about six times the largest.
+        states = 8 * tokens if config.encoder or not config.head else tokens
+        held += logits + tables + bytes_per_value * states * config.width
         # Activations exist in the graphs' pool and outside it. Log-probabilities take two copies of the logits.
         passing = max(passing, 2 * bytes_per_value * tokens * widest + 2 * logits)
     return held + passing

@@ -21,7 +21,11 @@ def select_device(name: str) -> torch.device:
     if name not in known:
         raise LookupError(f"There is no device {name!r} here: set --device to auto, {' or '.join(known)}.")
     if name in gpus:
-        torch.cuda.set_device(name)
+        try:
+            torch.cuda.set_device(name)
+        except RuntimeError as error:  # torch counts a card even if its driver is too old to run it
+            remedy = "Update the driver, install a torch that was built for it, or set --device cpu."
+            raise LookupError(f"{name} cannot be used ({str(error).splitlines()[0]}). {remedy}") from None
     return torch.device(name)
 
 
