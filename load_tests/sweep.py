@@ -56,7 +56,7 @@ def _compare(name: str, work: str, make: Callable[[], Calls], rounds: int, targe
 
 @torch.inference_mode()
 def _milliseconds(make: Callable[[], Calls], rounds: int) -> dict[str, float]:
-    """Each call's median. Every round has new words, so that no cache can answer."""
+    """Each call's median. Every round has new words, so only a template's opening can come from a cache."""
     times: dict[str, list[float]] = defaultdict(list)
     for _ in range(rounds):
         for side, call in make()._asdict().items():

@@ -1,6 +1,5 @@
 """What the sweep times: each job with its model and its sizes."""
 
-import json
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -25,6 +24,15 @@ def _layer(layer: int) -> Job:
     return attention(lambda maps: maps[layer], layers=[layer], format="safetensors")
 
 
+def _with_schema(_: str) -> jobs.Fields:
+    return {"response_format": {"type": "json_schema", "json_schema": {"name": "story", "schema": _SCHEMA}}}
+
+
+def _with_tool(description: str) -> jobs.Fields:
+    function = {"name": "tell", "description": description, "parameters": _SCHEMA}
+    return {"tools": [{"type": "function", "function": function}], "tool_choice": "required"}
+
+
 def _rollout(maps: Any) -> object:
     steps = [(layer[0].mean(0) + torch.eye(layer.shape[-1])) / 2 for layer in maps]
     return reduce(lambda flow, step: step @ flow, steps)
@@ -38,10 +46,8 @@ _GPT2, _BART = "openai-community/gpt2", "facebook/bart-large-cnn"
 _OUT, _IN = "tokens out", "tokens in"
 _SAMPLED = {"temperature": 0.8, "top_p": 0.9, "top_k": 50, "repetition_penalty": 1.1}
 _SCHEMA = {"type": "object", "properties": {"story": {"type": "string", "minLength": 4000}}, "required": ["story"]}
-_JSON = {"type": "json_schema", "json_schema": {"name": "story", "schema": _SCHEMA}}
-_TOOL = {"type": "function", "function": {"name": "tell", "parameters": _SCHEMA}}
 
-_LAST_AS_JSON = attention(lambda maps: json.dumps(maps[-1].tolist()), layers=[-1])
+_LAST_AS_JSON = attention(lambda maps: jobs.as_json(maps[-1]), layers=[-1])
 _STATS = attention(_entropies, stats=True, weights=False)
 _ROLLOUT = attention(_rollout, reduce="rollout", format="safetensors")
 _STRONGEST = attention(lambda maps: [layer.topk(8) for layer in maps], top_k=8, format="safetensors")
@@ -67,6 +73,7 @@ print(hf.pipeline('text-generation', model, device='cpu')(text, min_new_tokens=6
 _ATTENTION_PAGE = command(
     "attention {model} {text} --output out.html",
     """import torch, transformers as hf
+torch.set_grad_enabled(False)
 inputs = hf.AutoTokenizer.from_pretrained(model)(text, return_tensors='pt')
 network = hf.AutoModel.from_pretrained(model, attn_implementation='eager')
 torch.save(network(**inputs, output_attentions=True).attentions, 'out.pt')""",
@@ -79,8 +86,8 @@ FEATURES = {
     "sampling": Feature(CHAT, _OUT, (32, 320), writing(_SAMPLED, _SAMPLED | {"do_sample": True})),
     "logprobs": Feature(CHAT, _OUT, (32, 320), writing({"logprobs": 20})),
     "stop": Feature(CHAT, _OUT, (32, 320), writing({"stop": ["@@@", "%%%"], "stream": True})),
-    "schema": Feature(CHAT, _OUT, (32, 320), guided(response_format=_JSON)),
-    "tools": Feature(CHAT, _OUT, (32, 320), guided(tools=[_TOOL], tool_choice="required")),
+    "schema": Feature(CHAT, _OUT, (32, 320), guided(_with_schema)),
+    "tools": Feature(CHAT, _OUT, (32, 320), guided(_with_tool)),
     "n": Feature(CHAT, "choices", (2, 16), jobs.choices),
     "beams": Feature(CHAT, "beams", (2, 16), jobs.beams),
     "context": Feature(CHAT, _IN, (400, 4000), jobs.reading),

@@ -1,6 +1,7 @@
 """Each job of the sweep, as calls that do the same work: Tercet's, and the plain way with transformers."""
 
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -9,6 +10,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import orjson
+import torch
 
 from .sweep_subject import Call, Subject
 
@@ -21,6 +25,11 @@ class Calls(NamedTuple):
 
 Job = Callable[[Subject, int], Calls]  # given a size
 Fields = dict[str, Any]
+
+
+def as_json(values: Any) -> bytes:
+    """With the printer that Tercet uses, which is many times as fast as `json.dumps` of a list."""
+    return orjson.dumps(torch.as_tensor(values).contiguous().numpy(), option=orjson.OPT_SERIALIZE_NUMPY)
 
 
 def _completion(subject: Subject, read: int, written: int, **fields: Any) -> Call:
@@ -53,14 +62,15 @@ def choices(subject: Subject, size: int) -> Calls:
     return _complete(subject, 256, 16, {"n": size, "temperature": 1}, theirs)
 
 
-def guided(**constraint: Any) -> Job:
-    """transformers has no grammars, so its side writes as many tokens freely."""
+def guided(constraint: Callable[[str], Fields]) -> Job:
+    """`constraint` gets new words to describe itself with. transformers has no grammars, so its side writes freely."""
 
     def job(subject: Subject, size: int) -> Calls:
-        messages = [{"role": "user", "content": subject.text(32)}]
-        chat = partial(subject.call, "/v1/chat/completions", max_tokens=size, temperature=0)
-        plain = chat(messages=[{"role": "user", "content": subject.text(32)}], ignore_eos=True)
-        return Calls(chat(messages=messages, **constraint), partial(subject.generate, subject.text(62), size), plain)
+        messages = [{"role": role, "content": subject.text(16)} for role in ("system", "user")]
+        body = {"messages": messages, **constraint(subject.text(8))}
+        read = json.loads(subject.call("/tokenize", **body)())["count"]
+        ours = subject.call("/v1/chat/completions", max_tokens=size, temperature=0, **body)
+        return Calls(ours, partial(subject.generate, subject.text(read), size), _completion(subject, read, size))
 
     return job
 
@@ -69,7 +79,8 @@ def growing_chat(subject: Subject, size: int) -> Calls:
     turns = [{"role": ("user", "assistant")[turn % 2], "content": subject.text(40)} for turn in range(2 * size)]
     chats = [turns[: 2 * turn + 1] for turn in range(size)]
     render = partial(subject.tokenizer.apply_chat_template, tokenize=False, add_generation_prompt=True)
-    calls = [subject.call("/v1/chat/completions", messages=chat, max_tokens=8, ignore_eos=True) for chat in chats]
+    ask = partial(subject.call, "/v1/chat/completions", max_tokens=8, ignore_eos=True, temperature=0)
+    calls = [ask(messages=chat) for chat in chats]
     return Calls(lambda: [call() for call in calls], lambda: [subject.generate(render(chat), 8) for chat in chats])
 
 
@@ -84,7 +95,7 @@ def echo(subject: Subject, size: int) -> Calls:
 def embed(subject: Subject, size: int) -> Calls:
     texts = [subject.text(16 + 7 * index % 48) for index in range(size)]
     ours = subject.call("/v1/embeddings", input=texts)
-    return Calls(ours, lambda: json.dumps(subject.sentences.encode(texts).tolist()))
+    return Calls(ours, lambda: as_json(subject.sentences.encode(texts)))
 
 
 def rerank(subject: Subject, size: int) -> Calls:
@@ -101,7 +112,7 @@ def classify(subject: Subject, size: int) -> Calls:
 
 def states(subject: Subject, size: int) -> Calls:
     def theirs() -> object:
-        return json.dumps(subject.network.base_model(**subject.inputs(text)).last_hidden_state.tolist())
+        return as_json(subject.network.base_model(**subject.inputs(text)).last_hidden_state)
 
     text = subject.text(size)
     return Calls(subject.call("/v1/encode", input=text), theirs)
@@ -124,7 +135,7 @@ def cross_attention(subject: Subject, size: int) -> Calls:
     def theirs() -> object:
         target_ids = subject.inputs(target).input_ids
         maps = subject.eager_trunk(**subject.inputs(source), decoder_input_ids=target_ids, output_attentions=True)
-        return json.dumps([layer.tolist() for layer in maps.cross_attentions])
+        return [as_json(layer) for layer in maps.cross_attentions]
 
     source, target = subject.text(size), subject.text(size)
     return Calls(subject.call("/v1/attention", input=source, output=target, kinds=["cross"], logprobs=False), theirs)
@@ -147,7 +158,8 @@ def command(arguments: str, script: str) -> Job:
         def run(*command: str) -> None:
             with tempfile.TemporaryDirectory() as folder:
                 Path(folder, "in.txt").write_text("\n".join(lines))
-                subprocess.run([sys.executable, *command], cwd=folder, check=True, capture_output=True)
+                on_cpu = os.environ | {"TERCET_DEVICE": "cpu"}
+                subprocess.run([sys.executable, *command], cwd=folder, env=on_cpu, check=True, capture_output=True)
 
         lines = [subject.text(24) for _ in range(size)]
         words = [word.format(model=subject.name, text=" ".join(lines)) for word in arguments.split()]
@@ -158,12 +170,19 @@ def command(arguments: str, script: str) -> Job:
 
 
 def all_at_once(subjects: list[Subject], size: int) -> Calls:
-    """A chat model, a translator and an embedder, each with `size` requests."""
-    jobs = (writing(), writing(), embed)
-    requests = [job(subject, 16) for _ in range(size) for job, subject in zip(jobs, subjects, strict=True)]
+    """A chat model, a translator and an embedder, each with `size` requests. The library batches each model's."""
+    *writers, embedder = subjects
+    prompts = [[writer.text(32) for _ in range(size)] for writer in writers]
+    texts = [embedder.text(32) for _ in range(16 * size)]
+    requests = [_completion(writer, 32, 16) for writer in writers for _ in range(size)]
+    requests += [embedder.call("/v1/embeddings", input=texts[first::size]) for first in range(size)]
 
     def ours() -> object:
         with ThreadPoolExecutor(len(requests)) as clients:
-            return list(clients.map(lambda calls: calls.ours(), requests))
+            return list(clients.map(lambda call: call(), requests))
 
-    return Calls(ours, lambda: [calls.theirs() for calls in requests])
+    def theirs() -> object:
+        written = [writer.generate(batch, 16) for writer, batch in zip(writers, prompts, strict=True)]
+        return written, as_json(embedder.sentences.encode(texts))
+
+    return Calls(ours, theirs)

@@ -12,7 +12,7 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 
 from .prompts import Prompts
 
-Call = Callable[[], object]
+Call = Callable[[], Any]
 
 
 class Subject:
@@ -46,7 +46,7 @@ class Subject:
     def inputs(self, text: str | list[str]) -> Any:
         return self.tokenizer(text, padding=not isinstance(text, str), return_tensors="pt")
 
-    def generate(self, prompt: str, tokens: int, **settings: Any) -> Any:
+    def generate(self, prompt: str | list[str], tokens: int, **settings: Any) -> Any:
         inputs = self.inputs(prompt)
         inputs.pop("token_type_ids", None)
         ids = self.network.generate(**inputs, min_new_tokens=tokens, max_new_tokens=tokens, **settings)

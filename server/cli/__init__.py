@@ -201,6 +201,7 @@ def attention(
     truncate: Truncate = None,
     device: Device = None,
     dtype: Dtype = None,
+    quantize: Quantize = None,
     max_model_len: MaxModelLen = None,
 ) -> None:
     """Write a self-contained page that shows attention."""

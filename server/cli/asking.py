@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from ..errors import BadRequest
 from ..service.catalog import ServedModel
 from ..service.chat import ChatMessage, chat_prompt
 from ..service.generation import Plan, plan_generation
@@ -22,7 +23,9 @@ class Asking:
     raw: bool
 
     async def plan(self, service: Service, model: ServedModel, text: str) -> Plan:
-        text = text and self.prefix + text  # an empty text is refused, and a prefix must not hide it
+        if not text:  # a prefix or a template would hide it
+            raise BadRequest("`input` is empty.", "input")
+        text = self.prefix + text
         if self.raw or not model.chat_template:
             if self.system is not None:
                 raise CommandError("--system needs a model with a chat template, and no --raw. Use --prefix.")

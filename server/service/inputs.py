@@ -126,7 +126,7 @@ def _encode(
         if (too_long := sum(bool(other.truncated) for other in encoded)) > 1:
             message += f" In all, {too_long:,} of the {len(encoded):,} are too long."
         if model.config.head and model.config.max_positions is None:
-            message += " --max-model-len can give this model more room."
+            message += " --max-model-len, with enough --kv-memory, gives this model more room."
         raise BadRequest(message, field, "context_length_exceeded")
     return encoded
 

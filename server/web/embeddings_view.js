@@ -19,6 +19,10 @@ export class EmbeddingsView extends View {
     return shape === "encoder-only" && !tasks.includes("classify");
   }
 
+  modelChanged() {
+    this.#compared = null;
+  }
+
   async run(signal) {
     const sentences = this.fields.sentences.value.split("\n").filter((line) => line.trim());
     if (sentences.length > MOST_SENTENCES) throw new Error(`The matrix has room for ${MOST_SENTENCES} sentences.`);

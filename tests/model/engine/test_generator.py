@@ -171,14 +171,22 @@ def test_a_request_left_with_no_token_fails_alone(device):
     assert [fine.tokens[0]] == generated("llama", text(6), 9)
 
 
-def test_a_step_that_runs_out_of_memory_fails_one_request(device):
+@pytest.mark.parametrize(
+    "error",
+    [
+        torch.OutOfMemoryError(),
+        RuntimeError("DefaultCPUAllocator: can't allocate memory: you tried to allocate 1099511627776 bytes"),
+        RuntimeError("CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling `cublasCreate(handle)`"),
+    ],
+)
+def test_a_step_that_runs_out_of_memory_fails_one_request(device, error):
     engine = load_on(device, tiny_checkpoint("llama"))
     runner = generator_of(engine).runner
     forward = runner.forward
 
     def forward_unless_large(step):
         if step.size > 100:
-            raise torch.OutOfMemoryError
+            raise error
         forward(step)
 
     runner.forward = forward_unless_large

@@ -2,7 +2,7 @@ import pytest
 
 from tercet.model.engine.limits import PAGE, pages_at_most
 from tercet.model.engine.messages import Generate
-from tercet.model.engine.sizing import PoolTooSmall, Wishes, default_limits, share_memory
+from tercet.model.engine.sizing import PoolTooSmall, Wishes, default_limits, scratch_bytes, share_memory
 from tercet.weights.checkpoint import read_checkpoint
 from tests.tiny import tiny_checkpoint
 
@@ -39,6 +39,14 @@ def test_a_small_pool_shortens_the_context_to_what_fits():
 def test_a_pool_too_small_to_serve_is_refused_by_name():
     with pytest.raises(PoolTooSmall, match="chat"):
         share(100, chat="llama")
+
+
+def test_the_scratch_estimate_covers_the_output_that_each_of_an_encoders_graphs_keeps():
+    backend = pytest.importorskip("tercet.model.ops.cuda.backend")
+    config = read_checkpoint(tiny_checkpoint("bert")).config
+    model = config, default_limits(config, Wishes(), on_gpu=True)
+    kept = 2 * config.width * sum(backend.KernelOps.buckets(None, model[1].max_batch_tokens))
+    assert scratch_bytes([model] * 2, 2) - scratch_bytes([model], 2) >= kept  # a second model adds only what it holds
 
 
 def test_only_relative_positions_let_the_context_be_raised():

@@ -10,7 +10,7 @@ import transformers as hf
 
 from tercet.server.cli.files import Line, piped_text
 from tercet.server.cli.generating import Answer, text_row
-from tests.server.routes.generation_helpers import LANGUAGES, nllb_model
+from tests.server.routes.generation_helpers import LANGUAGES, copy_of, nllb_model
 from tests.tiny import EOS, VOCAB, oracle, tiny_checkpoint
 
 GREEDY = ["--temperature", 0, "--max-tokens", 6]
@@ -28,6 +28,11 @@ def test_a_chat_model_gets_the_text_through_its_template(tercet):
     Path("chat/chat_template.jinja").write_text("{% for m in messages %}w7 {{ m.content }} {% endfor %}w8")
     result = tercet("generate", "chat", "--system", "w30", *GREEDY, input="w40 w41\n")
     assert (result.exit_code, result.stdout.split()) == (0, greedy_words("llama", "w7 w30 w7 w40 w41 w8"))
+
+
+def test_an_empty_text_is_refused_though_a_prefix_and_a_template_would_fill_it(refusal):
+    folder = copy_of("llama", Path("chat"), "w7 {{ messages[0].content }} w8")
+    assert refusal("generate", folder, "", "--prefix", "w30 ") == "The text is empty."
 
 
 def test_answers_follow_the_lines_and_a_failed_line_shifts_none(tercet, monkeypatch):

@@ -43,6 +43,8 @@ def test_it_opens_with_an_example_in_the_colors_of_either_theme(page, server):
 def test_one_models_result_never_stands_under_anothers_name(page, server, view):
     open_page(page, server, view)
     page.locator(f"#{view}").get_by_label("Model").select_option(GPT2)
+    page.emulate_media(color_scheme="dark")  # which draws again
+    page.evaluate("() => new Promise(requestAnimationFrame)")
     expect(page.locator(f"#{view} .result")).to_be_hidden()
 
 
