@@ -13,6 +13,7 @@ import time
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from ..model.ops.host import reuse_freed_memory
 from .link import Command, FrameReader, Report, Start, frame
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ def main(link: socket.socket) -> None:
         link.sendall(frame(explain(error)))
         return
     gc.freeze()  # a full collection would walk all of torch in the middle of a step
+    reuse_freed_memory()
     link.sendall(frame(ready))
     serve(engine, link)
 

@@ -1,13 +1,16 @@
 """What the machine allows: cores, memory and a place for compiled kernels. Imports no torch."""
 
 import contextlib
+import ctypes
 import math
 import os
+import platform
 import tempfile
 from functools import cache
 from pathlib import Path
 
 _CGROUP = Path("/sys/fs/cgroup")
+_TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # settings of glibc's `mallopt`
 
 
 def usable_cores(cgroup: Path = _CGROUP) -> int:
@@ -57,6 +60,17 @@ def prepare_process() -> None:
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     os.environ.setdefault("TRITON_CACHE_DIR", str(kernel_cache() / "triton"))
+
+
+def reuse_freed_memory() -> None:
+    """glibc gives large blocks back to the kernel, and the next large reply has to fault them all in again.
+
+    These are the highest thresholds that glibc would reach by itself.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_TRIM_THRESHOLD, 64 << 20)
 
 
 def _own_groups(cgroup: Path) -> list[Path]:

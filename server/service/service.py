@@ -11,6 +11,7 @@ from typing import TypeVar
 from prometheus_client import ProcessCollector
 
 from ...model.engine.sizing import Wishes
+from ...model.ops.host import reuse_freed_memory
 from ...weights import hub
 from ...weights.chat_template import ChatTemplate, read_chat_template
 from ...weights.checkpoint import Checkpoint, read_checkpoint
@@ -64,6 +65,7 @@ async def open_service(settings: Settings, child: EngineChild | None = None) -> 
         )
         tasks.append(given_up := asyncio.create_task(supervisor.keep_alive(start, lambda r: catalog.resize(r.limits))))
         gc.freeze()  # so that no collection walks the libraries and tokenizers again
+        reuse_freed_memory()
         yield Service(settings, catalog, engine, ready, given_up)
     finally:
         for task in tasks:
