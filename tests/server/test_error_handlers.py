@@ -38,8 +38,7 @@ def test_a_body_that_is_no_json_object_is_a_400(server, body):
 @pytest.mark.parametrize(
     ("kind", "field"),
     [
-        (ChatBody, {"messages": WRONG}),
-        (ChatBody, {"messages": [{"role": "user", "content": WRONG}]}),
+        (ChatBody, {"messages": [0] * 99}),
         (ChatBody, {"messages": [{"role": "assistant", "tool_calls": WRONG}]}),
         (ChatBody, {"logit_bias": dict.fromkeys(map(str, range(99)), "a")}),
         (ChatBody, {"tools": WRONG}),
@@ -49,10 +48,16 @@ def test_a_body_that_is_no_json_object_is_a_400(server, body):
         (DetokenizeBody, {"tokens": WRONG}),
     ],
 )
-def test_a_long_list_of_wrong_items_makes_an_error_for_its_first_alone(kind, field):
+def test_a_long_list_of_wrong_items_makes_one_error(kind, field):
     with pytest.raises(ValidationError) as error:
         kind.model_validate({"messages": HELLO} | field)
-    assert error.value.error_count() <= 2  # `content` has two forms
+    assert error.value.error_count() == 1
+
+
+def test_a_long_list_of_wrong_parts_makes_one_error_for_each_form_of_content():
+    with pytest.raises(ValidationError) as error:
+        ChatBody.model_validate({"messages": [{"role": "user", "content": WRONG}]})
+    assert error.value.error_count() == 2
 
 
 def test_an_unknown_route_or_method_has_the_same_form(server):
