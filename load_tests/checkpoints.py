@@ -39,11 +39,10 @@ def _write(shape: dict[str, Any], folder: Path) -> None:
     config = hf.AutoConfig.for_model(**shape, **_SPECIAL_IDS)
     embeds = config.model_type == "bert"
     generator = hf.AutoModelForSeq2SeqLM if config.is_encoder_decoder else hf.AutoModelForCausalLM
+    dtype = config.dtype or torch.bfloat16
     torch.manual_seed(0)
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
-        network = (hf.AutoModel if embeds else generator).from_config(config, dtype=config.dtype or torch.bfloat16)
-    network.save_pretrained(folder)
-    del network
+        (hf.AutoModel if embeds else generator).from_config(config, dtype=dtype).save_pretrained(folder)
     torch.cuda.empty_cache()
     hf.PreTrainedTokenizerFast(tokenizer_object=_word_tokenizer(config.vocab_size), **_SPECIAL).save_pretrained(folder)
     if embeds:

@@ -47,7 +47,5 @@ class Subject:
         return self.tokenizer(text, padding=not isinstance(text, str), return_tensors="pt")
 
     def generate(self, prompt: str | list[str], tokens: int, **settings: Any) -> Any:
-        inputs = self.inputs(prompt)
-        inputs.pop("token_type_ids", None)
-        ids = self.network.generate(**inputs, min_new_tokens=tokens, max_new_tokens=tokens, **settings)
+        ids = self.network.generate(**self.inputs(prompt), min_new_tokens=tokens, max_new_tokens=tokens, **settings)
         return self.tokenizer.batch_decode(ids)
