@@ -87,10 +87,10 @@ class Loader(Parts):
         down, up, ranks = torch.cat(downs), torch.cat(ups, dim=1).T, torch.tensor([len(down) for down in downs])
         stays_narrow = down.dtype == up.dtype and down.itemsize == 2 and self.ops.dtype == torch.float32
         dtype = down.dtype if stays_narrow else self.ops.dtype
-        down, up = (F.pad(rows.to(self.ops.device, dtype), (0, -rows.shape[1] % PADDING)) for rows in (down, up))
+        down, up = (self.ops.place(F.pad(rows.to(dtype), (0, -rows.shape[1] % PADDING))) for rows in (down, up))
         by_rank = self._place(torch.tensor(scales).repeat_interleave(ranks))
         owners = torch.repeat_interleave(ranks).to(self.ops.device, torch.int32)
-        return Terms(outputs, tuple(ranks.tolist()), down.contiguous(), up.contiguous(), by_rank, owners)
+        return Terms(outputs, tuple(ranks.tolist()), down, up, by_rank, owners)
 
     def floats(self, shapes: Shapes) -> Tensor:
         return self._place(_as_floats(self._joined(shapes)))
@@ -114,8 +114,7 @@ class Loader(Parts):
         return join([self._tensors[name] for name in shapes])
 
     def _place(self, tensor: Tensor) -> Tensor:
-        # Always a copy: a view would keep the checkpoint's file mapped.
-        return tensor.to(self.ops.device, torch.float32, copy=True).contiguous()
+        return self.ops.place(tensor.float())  # always a copy: a view would keep the checkpoint's file mapped
 
 
 def _as_floats(weight: Tensor | Matrix) -> Tensor:

@@ -37,7 +37,7 @@ class Matrix:
     multipliers: Tensor | None = None  # [outputs, 2 * supergroups], float32: of the scales and of the zeros, in turn
     table: Tensor | None = None  # [16], float32: the level of each code
     order: Tensor | None = None  # [inputs], int64: the input that each stored column multiplies, if not its own
-    is_sensitive: bool = False  # its inputs must not be rounded
+    is_sensitive: bool = False  # one byte is too coarse for its inputs
 
     @property
     def center(self) -> int:

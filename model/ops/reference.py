@@ -62,11 +62,15 @@ class Ops(Launching):
     def pack(self, weight: Tensor | Matrix, gated: bool = False, lookup_only: bool = False) -> Matrix:
         """Move floats or a quantized matrix to the device. The flags tell a back end how it will be read."""
         if isinstance(weight, Matrix):
-            return weight.map(lambda tensor: tensor.to(self.device, copy=True).contiguous())
+            return weight.map(self.place)
         return Matrix(weight.to(self.device, self.dtype, copy=True).contiguous(), len(weight), weight.shape[1])
 
+    def place(self, tensor: Tensor) -> Tensor:
+        """A contiguous copy on the device, of a parameter that keeps its layout."""
+        return tensor.to(self.device, copy=True).contiguous()
+
     def rounds_inputs(self, matrix: Matrix) -> bool:
-        """Whether activations are rounded to 8 bits before they meet this packed weight."""
+        """Whether activations are rounded to bytes before they meet this packed weight."""
         return False
 
     def _rows(self, matrix: Matrix, rows: Tensor | slice = slice(None)) -> Tensor:
@@ -220,9 +224,12 @@ class Ops(Launching):
         """x[rows]"""
         return torch.index_select(x, 0, rows, out=out)
 
-    def top(self, x: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """Each row's `count` largest values, largest first, and their int64 columns. No CPU graph calls it."""
-        values, columns = x.topk(count, dim=1)
+    def top(self, x: Tensor, count: int, normalizes: bool = False) -> tuple[Tensor, Tensor]:
+        """The `count` largest values in each row of x or of its log-softmax, largest first, and their int64 columns.
+
+        No CPU graph calls it.
+        """
+        values, columns = (x.log_softmax(dim=1) if normalizes else x).topk(count, dim=1)
         return values, columns
 
     def sample(self, logits: Tensor, draws: Draws, history: Tensor) -> Tensor:

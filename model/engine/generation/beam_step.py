@@ -85,17 +85,15 @@ class BeamStep:
         width, device = shape.kind.width, self._ops.device
         rows, position, prompt_length = (inputs[name].long() for name in ("rows", "position", "prompt_length"))
         rows, position, prompt_length = rows.view(-1, width), position[:, None], prompt_length[:, None]
-        logprobs = self._logits[shape.first_pick :][: rows.numel()]
-        if shape.normalizes:
-            logprobs = logprobs.log_softmax(dim=1)
+        logits = self._logits[shape.first_pick :][: rows.numel()]
         # Enough that a full set of beams is left even if every beam ends on every stop id.
-        count = width * min(max(2, 1 + len(shape.kind.stop_ids)), logprobs.shape[1])
-        per_beam = min(count, logprobs.shape[1])
+        count = width * min(max(2, 1 + len(shape.kind.stop_ids)), logits.shape[1])
+        per_beam = min(count, logits.shape[1])
 
         # The beams start out equal, so only the first may compete. One at minus infinity only fills its row.
         head_start = torch.where(torch.arange(width, device=device) > 0, -torch.inf, 0.0)
         so_far = torch.where(position < prompt_length, head_start, self._scores[rows])
-        gains, tokens = self._ops.top(logprobs, per_beam)
+        gains, tokens = self._ops.top(logits, per_beam, shape.normalizes)
         totals, places = (gains + so_far.view(-1, 1)).view(len(rows), -1).topk(count)  # [searches, candidates]
         parents, tokens = places // per_beam, tokens.view(len(rows), -1).gather(1, places)
         stops = (tokens[:, :, None] == stop_ids).any(dim=2)

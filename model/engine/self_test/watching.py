@@ -12,7 +12,7 @@ from torch import Tensor
 from ...ops.matrix import Matrix
 from ...ops.reference import Ops
 
-_NOT_ARITHMETIC = {"__init__", "pack"}
+_NOT_ARITHMETIC = {"__init__", "pack", "place"}
 
 
 class Call(NamedTuple):

@@ -50,7 +50,10 @@ class CpuOps(Ops):
         return self._packer.pack(weight, gated, lookup_only)
 
     def rounds_inputs(self, matrix: Matrix) -> bool:
-        return not (self._is_exact or matrix.is_sensitive) and bool(rounded_span(matrix))
+        return not self._is_exact and bool(rounded_span(matrix))
+
+    def place(self, tensor: Tensor) -> Tensor:
+        return self._packer.placed(tensor)
 
     def embed(self, embedding: Embedding, ids: Tensor, cells: Tensor, positions: Tensor, types: Tensor) -> Tensor:
         matrix = embedding.tokens
@@ -104,7 +107,7 @@ class CpuOps(Ops):
 
     def _linear_fields(self, linear: Linear) -> dict[str, Any]:
         matrix = matrix_fields(linear.matrix)
-        rounds, coding = self.rounds_inputs(linear.matrix), matrix.get("coding", 0)
+        rounds, coding = self.rounds_inputs(linear.matrix) * (1 + linear.matrix.is_sensitive), matrix.get("coding", 0)
         if rounds:
             matrix["span"] = rounded_span(linear.matrix)
         shape = linear.matrix.inputs, linear.matrix.outputs, matrix["kind"], coding
@@ -256,10 +259,11 @@ class CpuOps(Ops):
         self._launch(rowwise.TAKE, len(rows), out=out, x=x, rows=rows.int(), width=x.shape[1])
         return out
 
-    def top(self, x: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    def top(self, x: Tensor, count: int, normalizes: bool = False) -> tuple[Tensor, Tensor]:
         values, columns = self._empty(len(x), count), self._empty(len(x), count, dtype=torch.int32)
         if count:
-            self._launch(sampling.TOP, len(x), values=values, columns=columns, x=x, width=x.shape[1], count=count)
+            fields = {"width": x.shape[1], "count": count, "normalizes": normalizes}
+            self._launch(sampling.TOP, len(x), values=values, columns=columns, x=x, **fields)
         return values, columns.long()
 
     def sample(self, logits: Tensor, draws: Draws, history: Tensor) -> Tensor:

@@ -7,6 +7,8 @@ Each block of a row of activations has a scale of its own, and lies within one g
 A lane is one output, and one word holds four of its codes. So a step multiplies each lane's word by the same four
 activations. With VNNI or Arm's dot products that is one instruction. Other x86 processors first add the products two
 by two in 16 bits, so there a block's scale also keeps the sum of each two activations within a byte's range.
+
+A sensitive matrix gets each row twice: rounded, and then what the rounding left. That is good to about 14 bits.
 """
 
 from llvmlite import ir
@@ -63,7 +65,7 @@ def tile_bytes(coding: int, runs: int) -> int:
 
 @primitive(types.void, *[types.int64] * 5)
 def round_run(builder: Builder, coding: Value, floats: Value, tile: Value, run: Value, row: Value) -> None:
-    """Round RUN activations into their place in a tile."""
+    """Round RUN activations into their place in a tile, and leave in `floats` what that lost."""
     for case in cases(builder, coding, BLOCKS):
         size = BLOCKS[case]
         for part in range(RUN // size):
@@ -71,10 +73,10 @@ def round_run(builder: Builder, coding: Value, floats: Value, tile: Value, run: 
             index = builder.add(builder.mul(block, INT64(TILE_ROWS)), row)
             source = pointer(builder, floats, INT64(part * size), FLOAT, ir.VectorType(FLOAT, size))
             place = builder.add(tile, builder.mul(index, INT64(size + _FACTOR_BYTES)))
-            _emit_rounding(builder, builder.load(source, align=4), place)
+            builder.store(_emit_rounding(builder, builder.load(source, align=4), place), source, align=4)
 
 
-def _emit_rounding(builder: Builder, values: Value, place: Value) -> None:
+def _emit_rounding(builder: Builder, values: Value, place: Value) -> Value:
     """Sizes are compared as integers, so a NaN or an infinity becomes the scale, and reaches the result."""
     size = values.type.count
     ints, rounder = ir.VectorType(INT32, size), values.type([_ROUNDER] * size)
@@ -95,6 +97,7 @@ def _emit_rounding(builder: Builder, values: Value, place: Value) -> None:
     builder.store(rounded, pointer(builder, place, INT64(0), INT8, rounded.type), align=4)
     for offset, factor in enumerate([scale, builder.fmul(total, scale)]):
         builder.store(factor, pointer(builder, place, INT64(size // 4 + offset), FLOAT))
+    return builder.fsub(values, builder.fmul(builder.sitofp(whole, values.type), spread(builder, scale, size)))
 
 
 @primitive(types.void, *[types.int64] * 10)

@@ -30,7 +30,7 @@ from .simd import (
     store_until,
     total,
 )
-from .tile import CACHE_LINE, WEIGHT_BYTES, weights_at
+from .tile import CACHE_LINE, FLOAT32, WEIGHT_BYTES, weights_at
 
 ADAPT = layout(f"out x inputs outputs adapters terms term_count {NORM_FIELDS}", "eps")
 _TERM = layout("adapter rank kind down up scales first outputs")
@@ -70,15 +70,22 @@ def adapt(op: Arguments, task: int, rows: int, scratch: Address) -> None:
             set_int(scratch, found, row)
             found += 1
         if found == _AT_ONCE or (found and row == end - 1):
-            inner = _down(op, term, found, scratch) if term.rank else scratch
-            _up(op, term, found, scratch, inner)
+            if term.kind == FLOAT32:  # as peft saves them. They get loops with no branch on the kind.
+                _add_term(op, term, np.int64(FLOAT32), found, scratch)
+            else:
+                _add_term(op, term, term.kind, found, scratch)
             found = 0
 
 
 @inlined
-def _down(op: Arguments, term: Arguments, count: int, rows: Address) -> Address:
+def _add_term(op: Arguments, term: Arguments, kind: int, count: int, rows: Address) -> None:
+    _up(op, term, kind, count, rows, _down(op, term, kind, count, rows) if term.rank else rows)
+
+
+@inlined
+def _down(op: Arguments, term: Arguments, kind: int, count: int, rows: Address) -> Address:
     """Norm the listed rows into the scratch after the list. Returns their products with `down`, [rank, 4]."""
-    inputs, kind, down, size = op.inputs, term.kind, term.down, WEIGHT_BYTES[term.kind]
+    inputs, down, size = op.inputs, term.down, WEIGHT_BYTES[kind]
     padded, up_bytes = inputs + -inputs % PADDING, (term.outputs + -term.outputs % PADDING) * size
     states = rows + 4 * _AT_ONCE * LANES
     inner = states + 4 * _AT_ONCE * padded
@@ -106,8 +113,8 @@ def _down(op: Arguments, term: Arguments, count: int, rows: Address) -> Address:
 
 
 @inlined
-def _up(op: Arguments, term: Arguments, count: int, rows: Address, inner: Address) -> None:
-    kind, up, outputs = term.kind, term.up, term.outputs
+def _up(op: Arguments, term: Arguments, kind: int, count: int, rows: Address, inner: Address) -> None:
+    up, outputs = term.up, term.outputs
     padded = outputs + -outputs % PADDING
     for at in range(0, outputs, LANES):
         a = b = c = d = splat(0.0)

@@ -42,7 +42,7 @@ class Packer:
         planes = _planes(panels, tile.PLANES, tile.TURN)
         if values.dtype == torch.bfloat16:  # each two inputs share a word
             planes = planes.unflatten(4, (-1, 2)).transpose(5, 6)
-        return Matrix(self._placed(planes), len(weight), weight.shape[1])
+        return Matrix(self.placed(planes), len(weight), weight.shape[1])
 
     def _pack_codes(self, matrix: Matrix, parts: int) -> Matrix:
         assert matrix.format
@@ -54,9 +54,9 @@ class Packer:
         panels["data"] = _planes(panels["data"], bits // words, words)
         # The kernels gather by indices that are floats.
         order = None if matrix.order is None else F.pad(matrix.order, (0, -matrix.inputs % tile.RUN)).float()
-        return replace(matrix, order=order, **{name: self._placed(panels[name]) for name in panels})
+        return replace(matrix, order=order, **{name: self.placed(panels[name]) for name in panels})
 
-    def _placed(self, values: Tensor) -> Tensor:
+    def placed(self, values: Tensor) -> Tensor:
         return self._allocate(values.nbytes).view(values.dtype).view(values.shape).copy_(values)
 
     def _allocate(self, size: int) -> Tensor:

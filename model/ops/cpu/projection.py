@@ -24,9 +24,9 @@ BLOCK_BYTES = 384 << 10 if TILE_ROWS == 12 else 192 << 10
 _SUMS_BYTES = 4 * TILE_ROWS * LANES  # one tile's result
 
 
-def tiling(runs: int, coding: int, rounds: bool, block_bytes: int) -> dict[str, int]:
-    """The fields that say how activations are cut up and laid out."""
-    rows = integers.TILE_ROWS if rounds else TILE_ROWS
+def tiling(runs: int, coding: int, rounds: int, block_bytes: int) -> dict[str, int]:
+    """The fields that say how activations are cut up and laid out. Each time that a row `rounds` takes a tile's row."""
+    rows = integers.TILE_ROWS // rounds if rounds else TILE_ROWS
     size = integers.tile_bytes(coding, runs) if rounds else 4 * TILE_ROWS * runs * RUN
     size += -size % CACHE_LINE
     return {"rounds": rounds, "tile_rows": rows, "tile_bytes": size, "block_tiles": max(block_bytes // size, 1)}
@@ -96,7 +96,7 @@ def _project_codes(
         (first_row, end_row), sums = _rows_of(first_tile + index, tiles, rows), scratch + index * stride
         if not is_laid_out:
             _lay_out(op, first_row, end_row, sums + 2 * _SUMS_BYTES)
-        for row in range(end_row - first_row):
+        for row in range((end_row - first_row) * max(op.rounds, 1)):
             store(sums, row * LANES, splat(0.0))
             store(sums + _SUMS_BYTES, row * LANES, splat(0.0))
     for part in range(parts):
@@ -110,7 +110,7 @@ def _project_codes(
                 height, sums, x = end_row - first_row, place + part * _SUMS_BYTES, place + 2 * _SUMS_BYTES
                 if op.rounds:
                     integers.multiply_rounded(
-                        op.coding, height, x, sums, stretch, plane_bytes, ahead, factors, start, spans
+                        op.coding, height * op.rounds, x, sums, stretch, plane_bytes, ahead, factors, start, spans
                     )
                     continue
                 x += 4 * TILE_ROWS * start
@@ -123,8 +123,12 @@ def _project_codes(
                     runs, none, apart = spans * op.span // RUN, np.int64(0), np.int64(codes.WIDENED_PLANE_BYTES)
                     _multiply(np.int64(FLOAT32), height, x, widened, apart, runs, sums, np.int64(1), none, none)
     for index in range(count):
-        first_row, end_row = _rows_of(first_tile + index, tiles, rows)
-        _finish(op, first_row, end_row, column * LANES, scratch + index * stride)
+        (first_row, end_row), sums = _rows_of(first_tile + index, tiles, rows), scratch + index * stride
+        height = end_row - first_row
+        for part in range(parts if op.rounds == 2 else 0):
+            for at in range(part * TILE_ROWS * LANES, (part * TILE_ROWS + height) * LANES, LANES):
+                store(sums, at, load(sums, at) + load(sums, at + height * LANES))
+        _finish(op, first_row, end_row, column * LANES, sums)
 
 
 @inlined
@@ -153,24 +157,26 @@ def _multiply(
 
 @kernel
 def _lay_out(op: Arguments, first_row: int, end_row: int, tile: Address) -> None:
-    inputs, unrounded = op.inputs, codes.room_for_a_run()
-    for row in range(end_row - first_row):
+    inputs, runs, order, gain, shift, rounds = op.inputs, op.runs, op.order, op.gain, op.shift, op.rounds
+    height, unrounded = end_row - first_row, codes.room_for_a_run()
+    for row in range(height):
         x = op.x + 4 * (first_row + row) * inputs
-        mean, spread = moments(x, inputs, op.centered, op.eps) if op.gain else (np.float32(0), np.float32(1))
-        for at in range(0, op.runs * RUN, LANES):
-            if op.order:
-                value = _reordered(op, x, load(op.order, at), mean, spread)
-                value = if_less(lane_numbers(), inputs - at, value, 0.0)
-            elif op.gain:
-                value = normalized(x, at, inputs, mean, spread, op.gain, op.shift)
+        mean, spread = moments(x, inputs, op.centered, op.eps) if gain else (np.float32(0), np.float32(1))
+        for run in range(runs):
+            place, first = unrounded if rounds else tile + 4 * (run * TILE_ROWS + row) * RUN, run * RUN
+            if not (order or gain) and first + RUN <= inputs:
+                for at in range(0, RUN, LANES):
+                    store(place, at, load(x, first + at))
+            elif order:
+                for at in range(first, first + RUN, LANES):
+                    value = _reordered(op, x, load(order, at), mean, spread)
+                    store(place, at - first, if_less(lane_numbers(), inputs - at, value, 0.0))
             else:
-                value = load_until(x, at, inputs)
-            if op.rounds:
-                store(unrounded, at % RUN, value)
-                if (at + LANES) % RUN == 0:
-                    integers.round_run(op.coding, unrounded, tile, at // RUN, row)
-            else:
-                store(tile, (at // RUN * TILE_ROWS + row) * RUN + at % RUN, value)
+                for at in range(first, first + RUN, LANES):
+                    value = normalized(x, at, inputs, mean, spread, gain, shift) if gain else load_until(x, at, inputs)
+                    store(place, at - first, value)
+            for again in range(rounds):
+                integers.round_run(op.coding, unrounded, tile, run, row + again * height)
 
 
 @inlined
@@ -185,6 +191,12 @@ def _reordered(op: Arguments, x: Address, places: Vector, mean: float, spread: f
 def _finish(op: Arguments, first_row: int, end_row: int, at: int, sums: Address) -> None:
     width, bias, residual, out = op.width, op.bias, op.residual, op.out
     activation, gated, soft_cap = op.activation, op.gated, op.soft_cap
+    if not (op.added or gated or soft_cap) and at + LANES <= width:  # most are so, and a narrow model feels branches
+        shift = load(bias, at) if bias else splat(0.0)
+        for row in range(first_row, end_row):
+            value = activate(activation, load(sums, (row - first_row) * LANES) + shift)
+            store(out, row * width + at, value + load(residual, row * width + at) if residual else value)
+        return
     for row in range(first_row, end_row):
         value = load(sums, (row - first_row) * LANES)
         added = op.added and op.added + 4 * row * (1 + gated) * width

@@ -91,12 +91,13 @@ def embed(op: Arguments, token: int) -> None:
                 value = float_at(widened + plane * codes.WIDENED_PLANE_BYTES, before * LANES + lane)
                 set_float(out, start + at, value * op.scale)
     else:
-        for at in range(op.width):
-            plane, before = place_of(at)
-            first, second = divmod(panel * op.runs * TURN + before, 2)
-            within = 2 * lane + second if op.kind == BFLOAT16 else second * op.lanes + lane
-            value = weight_at(op.kind, op.weights + plane * op.plane_bytes, 2 * first * op.lanes + within)
-            set_float(out, at, value * op.scale)
+        kind, lanes, scale = op.kind, op.lanes, op.scale
+        for start in range(0, op.width, TURN):
+            plane, before = place_of(start)
+            weights, first = op.weights + plane * op.plane_bytes, (panel * op.runs * TURN + before) * lanes
+            for step in range(min(TURN, op.width - start)):
+                within = step // 2 * 2 * lanes + 2 * lane + step % 2 if kind == BFLOAT16 else step * lanes + lane
+                set_float(out, start + step, weight_at(kind, weights, first + within) * scale)
     if op.marker and int_at(op.ids, int_at(op.cells, token)) == op.marker_token:
         copy(out, op.marker, op.width)
     if op.type_table:

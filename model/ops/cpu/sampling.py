@@ -25,7 +25,7 @@ from .simd import (
 )
 
 SAMPLE = layout("out logits width history temperature top_p min_p top_k key_low key_high position cell")
-TOP = layout("values columns x width count")
+TOP = layout("values columns x width count normalizes")
 
 
 def scratch_bytes(width: int) -> int:
@@ -140,7 +140,14 @@ def top(op: Arguments, row: int) -> None:
         smallest = int_at(heap, 0)
         _sink(x, heap, last, 0, int_at(heap, last))
         set_int(heap, last, smallest)
-        set_float(op.values, row * op.count + last, float_at(x, smallest))
+    best = log_mass = np.float32(0)
+    if op.normalizes:
+        best, mass = float_at(x, int_at(heap, 0)), splat(0.0)
+        for at in range(0, op.width, LANES):
+            mass += exp(_logits(x, at, op.width) - best)
+        log_mass = np.log(total(mass))
+    for place in range(op.count):
+        set_float(op.values, row * op.count + place, float_at(x, int_at(heap, place)) - best - log_mass)
 
 
 @kernel

@@ -138,20 +138,25 @@ def _emit_tile(
     def times_plus(value: Value, factor: int, offset: Value) -> Value:
         return builder.add(builder.mul(value, INT64(factor)), offset)
 
+    def prefetch_half(address: Value) -> None:
+        for offset in range(0, half, CACHE_LINE):
+            emit_prefetch(builder, builder.add(address, INT64(offset)))
+
+    half = TURN * LANES * WEIGHT_BYTES[kind] // 2  # of a turn's bytes
     # Few rows keep several sums each, or every multiply-add would wait for the one before it.
     chains = {1: 4, 2: 2, 3: 2}.get(rows, 1)
     sums = [[cgutils.alloca_once_value(builder, FLOATS(None)) for _ in range(chains)] for _ in range(rows)]
     with builder.if_then(builder.icmp_signed("!=", adds, INT64(0))):
         for row in range(rows):
             builder.store(builder.load(pointer(builder, out, INT64(row * LANES), FLOAT, FLOATS), align=4), sums[row][0])
-    with cgutils.for_range(builder, builder.mul(runs, INT64(PLANES))) as turn:
-        first_input = builder.mul(turn.index, INT64(TURN))
-        plane, before = emit_place(builder, first_input)
-        start = builder.add(panel, builder.mul(plane, plane_bytes))
-        first_x = times_plus(before, PLANES * TILE_ROWS, builder.mul(plane, INT64(TURN)))
+    with cgutils.for_range(builder, runs) as run, cgutils.for_range(builder, INT64(PLANES)) as plane:
+        before = builder.mul(run.index, INT64(TURN))
+        start = builder.add(panel, builder.mul(plane.index, plane_bytes))
+        first_x = times_plus(before, PLANES * TILE_ROWS, builder.mul(plane.index, INT64(TURN)))
         wanted = builder.add(builder.add(start, ahead), builder.mul(before, pace))
-        for offset in range(0, TURN * LANES * WEIGHT_BYTES[kind], CACHE_LINE):
-            emit_prefetch(builder, builder.add(wanted, INT64(offset)))
+        prefetch_half(wanted)
+        with builder.if_then(builder.icmp_signed(">", pace, INT64(half // TURN))):  # not where tiles share the fetching
+            prefetch_half(builder.add(wanted, INT64(half)))
         for step in range(TURN):
             weights = _load_input(builder, kind, start, before, step)
             for row in range(rows):

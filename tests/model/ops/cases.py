@@ -236,8 +236,8 @@ def take(side):
     return [side.ops.take(x, rows), side.ops.take(x, rows, out=side.activations(4, 50))]
 
 
-def top(side, count):
-    return side.ops.top(side.floats(5, 1013), count)
+def top(side, count, normalizes=False):
+    return side.ops.top(side.floats(5, 1013), count, normalizes)
 
 
 def draws_for(side, settings):
@@ -359,6 +359,7 @@ CASES = WEIGHT_CASES | dict(
         _case(adapt, rows=90, norm="layer"),
         _case(take),
         *(_case(top, count=count) for count in (0, 1, 8, 200)),
+        _case(top, count=8, normalizes=True),
         _case(sample, vocab_size=211, repeats=6),
         _case(sample, vocab_size=9001, repeats=1),
         ("sample_refuses_what_is_not_finite", sample_refuses_what_is_not_finite),

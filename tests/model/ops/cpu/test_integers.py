@@ -67,3 +67,17 @@ def test_a_row_gives_the_same_bits_alone_and_beside_any_others():
     assert not together[1].any() and not together[2:4].isfinite().any() and together[4:].isfinite().all()
     for row in 0, 4, 10:
         assert torch.equal(product(matrix, x[row : row + 1])[0], together[row])
+
+
+@pytest.mark.parametrize("rows", [1, 2, 3, 7, 300])
+@pytest.mark.parametrize("gated", [False, True])
+def test_a_sensitive_matrix_loses_far_less_to_rounding_beside_large_inputs(rows, gated):
+    matrix, x = FORMATS["int8"](normal(106, 600)), normal(rows, 600)
+    x[:, ::50] *= 60
+    ops, wanted = CpuOps(), x @ dequantize(matrix).T
+    wanted = wanted[:, :53].relu() * wanted[:, 53:] if gated else wanted
+    once, twice = (
+        (ops.project(x, Linear(ops.pack(one, gated), None, "relu" if gated else None, gated)) - wanted).norm()
+        for one in (matrix, replace(matrix, is_sensitive=True))
+    )
+    assert twice < once / 50
