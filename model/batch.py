@@ -46,6 +46,7 @@ class Batch:
     types: Tensor  # [tokens]
     spans: Spans
     cache: Cache = field(default_factory=dict)  # a layer that is not in it has all its keys in this batch
+    is_cached: bool = False  # the cache has this batch's keys and values already
     source_spans: Spans | None = None  # the work list of cross-attention
     lent_kv: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict)  # by layer, for later layers to read
     observer: Callable[[Observation], None] | None = None

@@ -259,6 +259,19 @@ class StackConfig:
     def largest_group(self) -> int:
         return max((attention.group for attention in self.attentions), default=1)
 
+    @property
+    def tail_start(self) -> int:
+        """From this layer on, later tokens read nothing of a token but its keys and values in this layer.
+
+        So only the tokens whose output is wanted need go further. A decoder with a source has no prompt to spare.
+        """
+        for index, layer in reversed([*enumerate(self.layers)]):
+            if layer.cross_attention or not isinstance(layer.mixer, AttentionConfig):
+                return len(self.layers)
+            if layer.mixer.kv_layer is None:
+                return index
+        raise AssertionError("some layer must have keys to lend")
+
 
 @dataclass(frozen=True)
 class HeadConfig:

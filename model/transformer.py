@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
 from typing import TYPE_CHECKING, Literal
 
 from .batch import Batch, Cache
@@ -77,6 +79,10 @@ class Block:
             x = x + self.layer_input(x, batch)
         return x if self.scale is None else self.ops.multiply(x, self.scale)
 
+    def cache_keys(self, x: Tensor, batch: Batch) -> None:
+        assert isinstance(self.mixer, SelfAttention)
+        self.mixer.operands(self.mixer_norm.before(x, batch), batch)
+
 
 class Stack:
     def __init__(
@@ -96,20 +102,35 @@ class Stack:
         self.final_norm = config.final_norm and parts.norm(f"{side}.final_norm", width, config.final_norm)
         outputs = config.output_width
         self.output = parts.linear({f"{side}.output": outputs}, width, bias=False) if outputs else None
+        self.has_tail = config.tail_start < len(self.blocks)
 
     def states(self, batch: Batch) -> Iterator[Tensor]:
         """Each block's input, then the stack's output. Asking for the next state may overwrite the last."""
         x = self.ops.embed(self.embedding, batch.ids, batch.cells, batch.positions, batch.types)
-        if self.embedding_norm:
-            x = self.ops.norm(x, self.embedding_norm)
-        for block in self.blocks:
+        return self._states_from(0, self.ops.norm(x, self.embedding_norm) if self.embedding_norm else x, batch)
+
+    def __call__(self, batch: Batch) -> Tensor:
+        return _last(self.states(batch))
+
+    def trunk(self, batch: Batch) -> Tensor:
+        """The part of the stack that every token must go through, for the sake of later ones."""
+        x = next(islice(self.states(batch), self.config.tail_start, None))
+        if self.has_tail:
+            self.blocks[self.config.tail_start].cache_keys(x, batch)
+        return x
+
+    def tail(self, x: Tensor, batch: Batch) -> Tensor:
+        """The rest, for any of the trunk's tokens."""
+        if not self.has_tail:
+            return x
+        return _last(self._states_from(self.config.tail_start, x, replace(batch, is_cached=True)))
+
+    def _states_from(self, layer: int, x: Tensor, batch: Batch) -> Iterator[Tensor]:
+        for block in self.blocks[layer:]:
             yield x
             x = block(x, batch)
         x = self.ops.norm(x, self.final_norm) if self.final_norm else x
         yield project(self.ops, x, self.output, batch.adapters) if self.output else x
-
-    def __call__(self, batch: Batch) -> Tensor:
-        return deque(self.states(batch), maxlen=1).pop()
 
 
 class Transformer:
@@ -153,6 +174,10 @@ class Transformer:
         if self.config.head.scale != 1:
             hidden = self.ops.multiply(hidden, self.config.head.scale)
         return project(self.ops, hidden, self.head, adapters, out=out)
+
+
+def _last(states: Iterator[Tensor]) -> Tensor:
+    return deque(states, maxlen=1).pop()
 
 
 def _embedding(parts: Parts, side: StackName, width: int, config: StackConfig, tokens: Matrix) -> Embedding:

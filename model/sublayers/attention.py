@@ -77,7 +77,7 @@ class SelfAttention(Attention):
         kv_layer, kv_heads = (self.layer, config.kv_heads) if config.kv_layer is None else (config.kv_layer, 0)
         qkv = self.as_heads(x.through(self.qkv))  # [tokens, heads + 2 * kv_heads, head_size]
         cache = batch.cache.get((self.kind, kv_layer))
-        store = Store(cache.kv, cache.slots, batch.cells) if cache and kv_heads else None
+        store = Store(cache.kv, cache.slots, batch.cells) if cache and kv_heads and not batch.is_cached else None
         if self.rotation or store:
             self.ops.rotate_and_store(qkv, kv_heads, batch.positions, self.rotation, store)
         queries, keys, values = split_heads(qkv, kv_heads)

@@ -1,11 +1,11 @@
-"""Carries steps out on the device: the trunk first, then the head and the choice of tokens.
+"""Carries steps out on the device: the trunk for every token, then the tail, the head and the sampler for the picks.
 
 Nothing here waits for the device. Each request's tokens and KV slots live in rows of device tables, so a step can be
 launched before the host has seen the token that it continues. A step that only decodes is one upload and one graph.
 """
 
 from collections.abc import Callable
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +57,7 @@ class Runner:
         self._counting = torch.arange(limits.max_batch_tokens, dtype=torch.int32, device=ops.device)
         self._encoding = model.encoder and Encoding(model, memory, limits)
         self._advance_beams = BeamStep(ops, layout, memory, self._logits)
+        self._echoed = self._hidden  # the stack's output in the last step that had echoes
         self._sampled: Tensor | None = None  # by the last `forward`, if its graph went on to the sampler
 
         # Every row may start a new page of each group in the same step.
@@ -69,8 +70,9 @@ class Runner:
         lists, tiles = [memory.ids] * len(config.stacks), ops.span_tiles(model.decoder.config.largest_group)
         self._decode = Graphs(ops, self._run_decoding, ops.buckets(rows), decoding, lists, tiles[0], rows)
         self._trunk = Graphs(ops, self._run_trunk, ops.buckets(limits.max_batch_tokens), _TOKEN, lists, tiles[-1], rows)
-        picking = np.dtype(_DRAW.descr + int_columns("batch_index", "adapter").descr)
-        self._head = Graphs(ops, self._run_head, ops.buckets(max_picks), picking)
+        picking = np.dtype(_DRAW.descr + int_columns("batch_index", "token_cell", "adapter").descr)
+        lists = lists if model.decoder.has_tail else []
+        self._head = Graphs(ops, self._run_head, ops.buckets(max_picks), picking, lists, tiles[0], max_picks)
         buckets = _WRITE_BUCKETS if self._graph_writes and ops.buckets(rows) else []
         self._writer = Graphs(ops, self._run_writes, buckets, int_columns("places", "values"))
         self._sampler = Graphs(ops, self._run_sampler, ops.buckets(max_picks), _DRAW)
@@ -94,29 +96,41 @@ class Runner:
             self._encoding(step.sources, step.adapters)
         if not step.size:
             return
-        picks, runs, stride = step.picks, step.runs, self.memory.stride
-        is_drawn_later = (
-            step.ruled or step.has_grammars
-        )  # so the graph's own draw is the cheapest: greedy, and not kept
-        columns = {} if is_drawn_later else self._draws(picks)
+        picks = step.picks
+        is_drawn_later = step.ruled or step.has_grammars  # so the graph's own draw is greedy, and not kept
+        columns = {"position": picks.position} if is_drawn_later else self._draws(picks)
         if self._model.adapters:
             columns["adapter"] = step.adapters[picks.row]
         if is_one_graph:
-            cells = picks.row * stride + picks.position
-            tokens = self._decode(
-                {"token_cell": cells, "position": picks.position} | columns | writes, *self._spans(step)
-            )
+            cells = picks.row * self.memory.stride + picks.position
+            tokens = self._decode({"token_cell": cells} | columns | writes, *self._spans(step))
         else:
-            positions = ranges(runs.keys - runs.size, runs.size)
-            by_token = {"token_cell": (runs.row * stride).repeat(runs.size) + positions, "position": positions}
-            if self._model.adapters:
-                by_token["adapter"] = step.adapters[runs.row].repeat(runs.size)
-            if step.masked:
-                self._run_trunk(self._trunk.eager_inputs(by_token, *self._spans(step)), switching_off(step.masked))
-            else:
-                self._trunk(by_token, *self._spans(step))
-            tokens = self._head({"batch_index": picks.batch_index} | columns) if len(picks.row) else None
+            tokens = self._forward_in_parts(step, columns | {"batch_index": picks.batch_index})
         self._sampled = None if is_drawn_later else tokens
+
+    def _forward_in_parts(self, step: Step, by_pick: dict[str, np.ndarray]) -> Tensor | None:
+        picks, runs, spans = step.picks, step.runs, self._spans(step)
+        positions = ranges(runs.keys - runs.size, runs.size)
+        by_token = {"token_cell": (runs.row * self.memory.stride).repeat(runs.size) + positions, "position": positions}
+        if self._model.adapters:
+            by_token["adapter"] = step.adapters[runs.row].repeat(runs.size)
+        own_spans = []
+        if self._decoder.has_tail:
+            by_pick["token_cell"] = cells = by_token["token_cell"][picks.batch_index]
+            each, first_cells = np.arange(len(cells)), cells - picks.position
+            own_spans.append(span_table(each, np.ones_like(each), picks.position, first_cells, picks.position + 1))
+        if not step.masked:
+            self._trunk(by_token, *spans)
+        if not (step.masked or step.echoes):
+            return self._head(by_pick, *own_spans) if len(picks.row) else None
+
+        batch = self._batch(self._trunk.eager_inputs(by_token, *spans), switching_off(step.masked))
+        states = self._decoder(batch) if step.masked else self._decoder.tail(self._hidden[: step.size], batch)
+        self._echoed = states
+        if not len(picks.row):
+            return None
+        inputs = self._head.eager_inputs(by_pick, *own_spans)
+        return self._choose(self._ops.take(states, inputs["batch_index"]), inputs)
 
     def pick(self, step: Step, allowed: dict[int, np.ndarray]) -> Callable[[], Outcome]:
         """Launch the rest, with the masks of the picks that have one. The result waits for the outcome."""
@@ -124,7 +138,7 @@ class Runner:
         read_samples = self._sample(step, allowed) if len(step.picks.row) > beam_picks else lambda: (_NO_TOKENS, {})
         beam_reads = [self._advance_beams(searches, step.picks) for searches in step.searches]
         echo_reads = [
-            score_targets(self._model, self._hidden[at:], targets, top, step.adapters.item(row), ranked=True)
+            score_targets(self._model, self._echoed[at:], targets, top, step.adapters.item(row), ranked=True)
             for at, targets, top, row in step.echoes
         ]
         return lambda: Outcome(*read_samples(), [read() for read in echo_reads], [read() for read in beam_reads])
@@ -174,12 +188,12 @@ class Runner:
             spans.append(span_table(runs.first, runs.size, 0, runs.row * stride, runs.keys))
         return spans
 
-    def _states(self, inputs: Inputs, observer: Callable[[Observation], None] | None = None) -> Tensor:
+    def _batch(self, inputs: Inputs, observer: Callable[[Observation], None] | None = None) -> Batch:
         cells, positions, memory = inputs["token_cell"], inputs["position"], self.memory
-        source_spans = inputs.spans[1] if self._encoding else None
+        spans, source_spans = inputs.spans[0], inputs.spans[1] if self._encoding else None
+        others = {"source_spans": source_spans, "observer": observer, "adapters": inputs["adapter"]}
         # No decoder has token types, so what stands in for them is never read.
-        batch = Batch(memory.ids, cells, positions, positions, inputs.spans[0], memory.cache, source_spans)
-        return self._decoder(replace(batch, observer=observer, adapters=inputs["adapter"]))
+        return Batch(memory.ids, cells, positions, positions, spans, memory.cache, **others)
 
     def _run_writes(self, inputs: Inputs) -> None:
         self.memory.tables.view(-1).index_put_((inputs["places"],), inputs["values"])
@@ -187,16 +201,18 @@ class Runner:
     def _run_decoding(self, inputs: Inputs) -> Tensor:
         if self._graph_writes:
             self._run_writes(inputs)
-        self._model.logits(self._states(inputs), self._logits[: inputs.size], inputs["adapter"])
-        return self._run_sampler(inputs)
+        return self._choose(self._decoder(self._batch(inputs)), inputs)
 
-    def _run_trunk(self, inputs: Inputs, observer: Callable[[Observation], None] | None = None) -> None:
-        self._ops.take(self._states(inputs, observer), self._counting[: inputs.size], out=self._hidden[: inputs.size])
+    def _run_trunk(self, inputs: Inputs) -> None:
+        states = self._decoder.trunk(self._batch(inputs))
+        self._ops.take(states, self._counting[: inputs.size], out=self._hidden[: inputs.size])
 
     def _run_head(self, inputs: Inputs) -> Tensor:
-        self._model.logits(
-            self._ops.take(self._hidden, inputs["batch_index"]), self._logits[: inputs.size], inputs["adapter"]
-        )
+        states = self._ops.take(self._hidden, inputs["batch_index"])
+        return self._choose(self._decoder.tail(states, self._batch(inputs)) if inputs.spans else states, inputs)
+
+    def _choose(self, states: Tensor, inputs: Inputs) -> Tensor:
+        self._model.logits(states, self._logits[: inputs.size], inputs["adapter"])
         return self._run_sampler(inputs)
 
     def _run_sampler(self, inputs: Inputs) -> Tensor:

@@ -33,6 +33,18 @@ def alone(family, requests):
     return [run(engine, one)[0].tokens for one in requests]
 
 
+def fail_large_steps(engine, error):
+    runner = generator_of(engine).runner
+    forward = runner.forward
+
+    def forward_unless_large(step):
+        if step.size > 100:
+            raise error
+        forward(step)
+
+    runner.forward = forward_unless_large
+
+
 def assert_nothing_is_held(engine):
     admission = generator_of(engine).admission
     assert admission.paging.pool.available == admission.paging.pool.size
@@ -187,15 +199,7 @@ def test_a_request_left_with_no_token_fails_alone(device):
 )
 def test_a_step_that_runs_out_of_memory_fails_one_request(device, error):
     engine = load_on(device, tiny_checkpoint("llama"))
-    runner = generator_of(engine).runner
-    forward = runner.forward
-
-    def forward_unless_large(step):
-        if step.size > 100:
-            raise error
-        forward(step)
-
-    runner.forward = forward_unless_large
+    fail_large_steps(engine, error)
     streaming, large = run(engine, request("llama", text(6), 20), request("llama", text(150), 5), steps_apart=4)
     assert large.failure == OUT_OF_MEMORY
     assert [streaming.tokens[0]] == generated("llama", text(6), 20)
@@ -204,15 +208,7 @@ def test_a_step_that_runs_out_of_memory_fails_one_request(device, error):
 
 def test_a_long_search_is_not_blamed_for_a_prompt_that_ran_out_of_memory(device):
     engine = load_on(device, tiny_checkpoint("llama"))
-    runner = generator_of(engine).runner
-    forward = runner.forward
-
-    def forward_unless_large(step):
-        if step.size > 100:
-            raise MemoryError
-        forward(step)
-
-    runner.forward = forward_unless_large
+    fail_large_steps(engine, MemoryError)
     search = request("llama", text(60), 8, beams=Beams(4))
     searched, large = run(engine, search, request("llama", text(150), 5), steps_apart=4)
     assert large.failure == OUT_OF_MEMORY

@@ -3,11 +3,13 @@
 from collections import Counter
 
 import pytest
+import torch
 
 from tercet.model.engine.messages.generation import Beams, Sampling
-from tests.driver import load_engine
+from tercet.model.ops.reference import Ops
+from tests.driver import MODEL, load_engine, run
 from tests.model.engine.devices import BucketedOps
-from tests.model.engine.requests import request, text
+from tests.model.engine.requests import generated, request, text
 from tests.tiny import tiny_checkpoint
 
 
@@ -41,3 +43,14 @@ def test_a_decoding_step_is_one_upload_and_one_replay_and_beams_add_one_more(fam
         ops.calls.clear()
         engine.step()
         assert ops.calls == {"upload": graphs, "replay": graphs, "download": 1}
+
+
+@pytest.mark.parametrize(("family", "tail"), [("llama", 1), ("gemma4", 3)])
+def test_a_prompt_goes_through_the_last_layers_only_for_its_pick(family, tail):
+    engine, rows = load_engine(tiny_checkpoint(family), Ops(torch.device("cpu"), torch.float32)), []
+    blocks = engine.models[MODEL].model.decoder.blocks
+    for block in blocks:
+        block.feed_forward = lambda x, own=block.feed_forward: rows.append(len(x.x)) or own(x)
+    (answer,) = run(engine, request(family, text(40), 1))
+    assert rows == [40] * (len(blocks) - tail) + [1] * tail
+    assert [answer.tokens[0]] == generated(family, text(40), 1)
