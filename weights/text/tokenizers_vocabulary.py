@@ -1,6 +1,9 @@
 """The vocabularies that the tokenizers library runs: tokenizer.json, vocab.txt, and vocab.json with merges.txt."""
 
 import json
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
 from typing import Any
 
 from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors
@@ -15,6 +18,8 @@ QWEN_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 _FEW_CHARACTERS = 2000
+_PIECE, _NEARBY = 1 << 14, 256  # characters
+_BETWEEN_WORDS = re.compile(r"(?<=\w) (?=\w)")
 _OBEY_END_FLAGS = (
     "llama",
     "codellama",
@@ -47,7 +52,27 @@ class TokenizersVocabulary:
         if len(texts) > 1 and sum(map(len, texts)) < _FEW_CHARACTERS:
             # A batch waits for the library's one pool of threads, which another caller's large batch may be using.
             return [self._core.encode(text, add_special_tokens=False).ids for text in texts]
+        if max(map(len, texts), default=0) < 2 * _PIECE:
+            return self._ids_of(texts)
+        pieces = [list(self._pieces(text)) for text in texts]
+        ids = iter(self._ids_of(list(chain.from_iterable(pieces))))
+        return [list(chain.from_iterable(islice(ids, len(own)))) for own in pieces]
+
+    def _ids_of(self, texts: list[str]) -> list[list[int]]:
         return [encoding.ids for encoding in self._core.encode_batch_fast(texts, add_special_tokens=False)]
+
+    def _pieces(self, text: str) -> Iterator[str]:
+        """The library slows down as a text grows. So it is cut between words, wherever that changes no token nearby."""
+        start = 0
+        for place in range(_PIECE, len(text) - _PIECE, _PIECE):
+            if gap := _BETWEEN_WORDS.search(text, place, place + _PIECE // 2):
+                cut = gap.start()
+                left, right = text[cut - _NEARBY : cut], text[cut : cut + _NEARBY]
+                before, after, both = self._ids_of([left, right, left + right])
+                if before + after == both:
+                    yield text[start:cut]
+                    start = cut
+        yield text[start:]
 
     def split_with_offsets(self, text: str, as_target: bool) -> tuple[list[int], Offsets]:
         (encoding,) = self._core.encode_batch([text], add_special_tokens=False)  # unlike `encode`, it frees the GIL

@@ -1,3 +1,4 @@
+import random
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -62,6 +63,20 @@ def test_ids_match_auto_tokenizer(name, load):
     assert ids_of(ours, AWKWARD, max_length=7) == theirs(AWKWARD, max_length=7, truncation=True).input_ids
     assert ids_of(ours, AWKWARD, offsets=True) == ids_of(ours, AWKWARD)
     assert set(theirs.all_special_ids) <= ours.special_ids
+
+
+@pytest.mark.parametrize("name", [CHAT, GPT2, TRANSLATOR, EMBEDDER, "prepending"])
+def test_a_long_text_has_the_ids_that_it_has_in_one_piece(name, tmp_path):
+    core = tokenizers.Tokenizer.from_file(
+        str(fetch_settings(GPT2 if name == "prepending" else name) / "tokenizer.json")
+    )
+    core.no_truncation(), core.no_padding()
+    if name == "prepending":  # as Llama 2's, so no cut leaves its tokens alone
+        core.normalizer = tokenizers.normalizers.Prepend("x")
+    core.save(str(tmp_path / "tokenizer.json"))
+    texts = ["short", " ".join(random.Random(0).choices(AWKWARD, k=4000)), "a" * 40_000]
+    wanted = [core.encode(text, add_special_tokens=False).ids for text in texts]
+    assert ids_of(Tokenizer(tmp_path), texts, special=False) == wanted
 
 
 def test_tokenizer_json_wins_where_transformers_rebuilds_it_differently():
