@@ -8,7 +8,8 @@ from msgspec import UNSET, Struct, UnsetType
 
 from ....model.config import AttentionKind
 from ....model.engine.messages.inspection import Reduction
-from ..floats import INLINE_VALUES, json_floats
+from ..floats import INLINE_VALUES
+from ..printing import json_in_turns
 from ..tokens import Prediction, Token
 
 
@@ -52,7 +53,7 @@ class AttentionReply(Struct):
         return sum(array.size for array in arrays if array is not None) + 5 * objects > INLINE_VALUES
 
     def as_json(self) -> bytes:
-        return msgspec.json.encode(self, enc_hook=_printed)
+        return json_in_turns(self)
 
     def as_safetensors(self) -> bytes:
         return b"".join(self.safetensors_parts())
@@ -82,10 +83,3 @@ def _safetensors(tensors: dict[str, np.ndarray], metadata: dict[str, str]) -> li
     described += b" " * (-len(described) % 8)  # so that the tensors are aligned
     opening = memoryview(len(described).to_bytes(8, "little") + described)
     return [opening, *(array.reshape(-1).view(np.uint8).data for array in tensors.values())]
-
-
-def _printed(array: Any) -> Any:
-    """Printing holds the GIL, so a large array goes in parts, between which the event loop can run."""
-    if array.size > INLINE_VALUES and array.ndim > 1:
-        return list(array)
-    return array.tolist() if array.dtype.kind == "i" else json_floats(array)
