@@ -20,5 +20,7 @@ def end_within(bounds: np.ndarray, first: int, room: int) -> int:
 
 def ranges(firsts: np.ndarray | int, lengths: np.ndarray) -> np.ndarray:
     """[10, 20], [2, 3] -> [10, 11, 20, 21, 22]"""
+    if len(lengths) == 1:
+        return firsts + np.arange(lengths[0])
     shifts = (firsts - starts(lengths)).repeat(lengths)
     return shifts + np.arange(len(shifts))

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 
 from .budget import Budget
 
+_UNIT = 1 << 14  # bytes that a call takes from the budget at a time, so that a short one seldom asks
+
 _numbers = itertools.count(1)
 _accounts = threading.RLock()  # threads hold memory too
 
@@ -42,7 +44,8 @@ class Call:
         """Counts this many more bytes against the budget until the call ends. Raises Overloaded if they do not fit."""
         with _accounts:
             if self._budget and not self.ended:
-                self._budget.resize(self.key, self.held, self.held + size)
+                if (before := _in_units(self.held)) != (after := _in_units(self.held + size)):
+                    self._budget.resize(self.key, before, after)
                 self.held += size
                 self.most_held = max(self.most_held, self.held)
 
@@ -58,6 +61,10 @@ class Call:
         with _accounts:
             self.hold(-self.held)
             self.ended = True
+
+
+def _in_units(size: int) -> int:
+    return size + -size % _UNIT
 
 
 _current: ContextVar[Call | None] = ContextVar("call", default=None)

@@ -31,6 +31,7 @@ class JsonFormatter(logging.Formatter):
 
 
 def configure_logs(settings: Settings) -> None:
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # no line shows them
     handler = logging.StreamHandler()
     text = logging.Formatter("%(asctime)s %(levelname)s %(message)s")
     handler.setFormatter(JsonFormatter() if settings.log_format == "json" else text)

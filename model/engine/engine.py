@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Callable
 
 import torch
+from msgspec.structs import astuple
 
 from ..transformer import Transformer
 from .cache_layout import cache_layout
@@ -46,8 +47,7 @@ class ModelLanes:
 
     @property
     def load(self) -> Load:
-        loads = [lane.load for lane in self.lanes]
-        return Load(*(sum(getattr(load, name) for load in loads) for name in Load.__struct_fields__))
+        return Load(*map(sum, zip(*(astuple(lane.load) for lane in self.lanes), strict=True)))
 
     def submit(self, request: Request) -> None:
         match request:

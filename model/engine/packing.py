@@ -62,7 +62,7 @@ def whole_batch(
     lengths: np.ndarray,
     types: np.ndarray | None = None,
     visible: np.ndarray | None = None,
-    adapters: np.ndarray | int = 0,
+    adapters: np.ndarray | int | None = None,
 ) -> Batch:
     """A batch to run eagerly."""
     columns = ids, np.arange(len(ids)), _positions(stack, ids, lengths), np.zeros_like(ids) if types is None else types
@@ -71,13 +71,13 @@ def whole_batch(
     return Batch(tokens, cells, positions, kinds, spans, adapters=adapter_column(stack.ops, adapters, len(ids)))
 
 
-def adapter_column(ops: Ops, adapters: np.ndarray | int, tokens: int) -> Tensor | None:
+def adapter_column(ops: Ops, adapters: np.ndarray | int | None, tokens: int) -> Tensor | None:
     """For a batch that runs eagerly, from each token's adapter or one for all. None if all tokens are the base's."""
-    return ops.upload(np.full(tokens, adapters, dtype=np.int32)) if np.any(adapters) else None
+    return ops.upload(np.full(tokens, adapters, dtype=np.int32)) if adapters is not None and np.any(adapters) else None
 
 
 def decoder_batch(
-    model: Transformer, ids: np.ndarray, lengths: np.ndarray, encoded: Tensor, adapters: np.ndarray
+    model: Transformer, ids: np.ndarray, lengths: np.ndarray, encoded: Tensor, adapters: np.ndarray | None
 ) -> Batch:
     """Whole outputs that attend to encoded sources of the same lengths, through a cache of their own."""
     assert model.decoder

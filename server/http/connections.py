@@ -49,10 +49,10 @@ def guarded_protocol(client_timeout: float) -> type[asyncio.Protocol]:
         def data_received(self, data: bytes | memoryview) -> None:
             if self._refused:
                 return
-            if self in idle and not self._deadline:
-                self._await_head()
             self._head_bytes += len(data)
             super().data_received(data)
+            if self in idle and not self._deadline:
+                self._await_head()
             if len(self.pipeline) > _MAX_PIPELINED:
                 self.transport.abort()
             elif self._head_bytes > MAX_HEAD_BYTES or (self._head_bytes and len(self.headers or ()) > MAX_HEADERS):
@@ -62,6 +62,9 @@ def guarded_protocol(client_timeout: float) -> type[asyncio.Protocol]:
             self._head_bytes = 0
             self._stop_waiting()
             super().on_headers_complete()
+            if self.scope["method"] == "POST" and self.cycle:
+                cycle: Any = self.cycle
+                cycle.transport = _HeadWithBody(self.transport)
 
         def on_body(self, body: bytes) -> None:
             self._head_bytes = 0
@@ -94,6 +97,24 @@ def guarded_protocol(client_timeout: float) -> type[asyncio.Protocol]:
             self.parser: Any = None  # it holds what it was given of the head
 
     return Guarded
+
+
+class _HeadWithBody:
+    """One reply's transport. uvicorn writes a head by itself, which wakes the client for nothing if a body follows."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head: bytes | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if self._head is None and b"\r\ncontent-length: " in data:
+            self._head = data
+        else:
+            self._transport.write(self._head + data if self._head else data)
+            self._head = b""
 
 
 def _head_too_large() -> HeadTooLarge:

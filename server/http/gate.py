@@ -3,8 +3,8 @@
 This is one plain ASGI layer. Starlette's BaseHTTPMiddleware would add a queue for every token and hide disconnects.
 """
 
+import random
 import re
-import secrets
 import time
 
 from starlette.requests import ClientDisconnect
@@ -19,6 +19,7 @@ from ..settings import Settings
 from ..tracing import open_tracer, trace_id_of
 from .access import Access, Key
 from .connections import check_head
+from .dialects.dialect import Dialects
 from .exchange import Exchange
 from .memory import Tidier, budget_size
 from .receiving import receive_body
@@ -41,10 +42,13 @@ class Gate:
             return await self._app(scope, receive, send)
         began, headers = time.monotonic(), dict(scope["headers"])
         given_id = headers.get(b"x-request-id", b"")
-        request_id = given_id.decode() if _REQUEST_ID.fullmatch(given_id) else secrets.token_hex(8)
-        path = _route_path(scope)
-        exchange = Exchange(request_id, scope["app"].state.dialects.of(path), receive, send)
-        service: Service = scope["app"].state.service
+        request_id = given_id.decode() if _REQUEST_ID.fullmatch(given_id) else f"{random.getrandbits(64):016x}"
+        path, state = _route_path(scope), scope["app"].state
+        dialects: Dialects = state.dialects
+        service: Service = state.service
+        exchange = Exchange(request_id, dialects.of(path), receive, send)
+        # FastAPI's layers and its search of the routes would add a tenth of a millisecond to every short call.
+        app = dialects.posts.get(path, self._app) if scope["method"] == "POST" else self._app
         budget, tidier = self._memory or self._open_memory(service)
         key, call = Key(), None
         try:
@@ -52,11 +56,11 @@ class Gate:
             key = self._access.key_of(scope, path, headers)
             with serving(Call(key.digest, budget)) as call:
                 if scope["method"] not in ("GET", "HEAD"):  # so /health answers however full the server is
-                    if scope["app"].state.draining:
+                    if state.draining:
                         raise Unavailable("The server is shutting down.", code="shutting_down")
                     call.hold(_CALL_BYTES)
                     exchange.body = await receive_body(self._settings, headers, receive)
-                await exchange.run(self._app, scope)
+                await exchange.run(app, scope)
         except ClientDisconnect:
             exchange.status = _CLIENT_LEFT
         except ApiError as error:

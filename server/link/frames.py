@@ -84,7 +84,7 @@ class Report(msgspec.Struct, tag=True):
 
     events: list[Event]
     seconds: float  # that the step took
-    loads: dict[str, Load] | None  # sent now and then, and whenever the engine runs out of work
+    loads: dict[str, Load] | None  # if they changed: now and then, and whenever the engine runs out of work
 
 
 class Alike(msgspec.Struct, tag=True, array_like=True):

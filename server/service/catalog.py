@@ -7,7 +7,7 @@ from typing import Literal
 from ...model.config import ModelConfig
 from ...model.engine.cache_layout import CacheLayout, cache_layout
 from ...model.engine.limits import Limits
-from ...model.readout_config import ReadoutName
+from ...model.readout_config import ReadoutName, Readouts, all_readouts
 from ...weights.checkpoint import Checkpoint
 from ...weights.sentence_modules import Verdict
 from ...weights.sentence_template import SentenceTemplate, read_sentence_template, read_verdict
@@ -66,6 +66,10 @@ class ServedModel:
     @property
     def config(self) -> ModelConfig:
         return self.checkpoint.config
+
+    @cached_property
+    def readouts(self) -> Readouts:
+        return all_readouts(self.config)
 
     @cached_property
     def cache_layout(self) -> CacheLayout:

@@ -88,13 +88,13 @@ async def pack_inputs(
 
 
 def pack(encoded: list[Encoded]) -> Packed:
-    lengths = np.array([len(item.ids) for item in encoded])
-    count = int(lengths.sum())
+    lengths = [len(item.ids) for item in encoded]
+    count = sum(lengths)
     ids = np.fromiter(chain.from_iterable(item.ids for item in encoded), np.int32, count)
     types = None
     if encoded[0].types:
         types = np.fromiter(chain.from_iterable(item.types or () for item in encoded), np.int32, count)
-    return Packed(ids, lengths, types, sum(item.truncated for item in encoded))
+    return Packed(ids, np.array(lengths), types, sum(item.truncated for item in encoded))
 
 
 def checked_size(inputs: Sequence[Input], field: str) -> int:
@@ -141,9 +141,9 @@ class _Encoder:
         """A piece at a time, so that other calls get their turn at the threads, and a caller who leaves ends it."""
         if not self.inputs:
             raise BadRequest(f"`{self.field}` is empty.", self.field)
+        if sum(map(_size, self.inputs[:INLINE_CHARACTERS])) < INLINE_CHARACTERS:
+            return [keep(self._encode(0, len(self.inputs)))]
         sizes = np.fromiter(map(_size, self.inputs), np.int64, len(self.inputs))
-        if sizes.sum() < INLINE_CHARACTERS:
-            return [keep(self._encode(0, len(sizes)))]
         starts = np.flatnonzero(np.diff(sizes.cumsum() // _PIECE_CHARACTERS, prepend=-1)).tolist()
         if len(starts) > 1 and not self.truncate and sizes[longest := int(sizes.argmax())] > self.max_length:
             await off_loop_if(True, lambda: self._encode(longest, longest + 1))  # if any is refused, it likely is

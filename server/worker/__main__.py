@@ -45,8 +45,8 @@ def main(link: socket.socket) -> None:
 
 def serve(engine: "Engine", link: socket.socket) -> None:
     reader = CommandReader()
-    busy, loads_due = False, 0.0
-    at_first = {name: model.load for name, model in engine.models.items()}
+    busy, loads_due, last_loads = False, 0.0, None
+    at_first = [model.load for model in engine.models.values()]
     while True:
         for command in reader.feed(_read_waiting(link) if busy else _read(link)):
             engine.submit(command)
@@ -54,8 +54,10 @@ def serve(engine: "Engine", link: socket.socket) -> None:
         events = engine.step()
         ended, busy, loads = time.monotonic(), engine.busy, None
         if ended >= loads_due or not busy:
-            loads = {name: _since(at_first[name], model.load) for name, model in engine.models.items()}
-            loads_due = ended + _LOAD_INTERVAL
+            now = [model.load for model in engine.models.values()]
+            if now != last_loads or not events:
+                loads = dict(zip(engine.models, map(_since, at_first, now), strict=True))
+            loads_due, last_loads = ended + _LOAD_INTERVAL, now
         if events or loads:
             send(link, Report(events, ended - began, loads))
         del events  # or a large result would be kept while the engine waits for work

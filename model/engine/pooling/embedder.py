@@ -104,6 +104,8 @@ class Embedder:
 
     def _shares_with(self, first: Share) -> list[Share]:
         """Fill a short pass with the texts of those whose turns come next."""
+        if len(self._turns) == 1:
+            return [first]
         shares, kind = [first], kind_of(first.request, self._model)
         room, texts = self._passes.step_tokens - first.size, MAX_TEXTS - _count(first)
         for job in self._turns.first_items():

@@ -11,7 +11,7 @@ from ..limits import Limits
 from ..messages.pooling import Embed
 from ..packing import PackedPass, decoder_batch, whole_batch
 from .slices import Sliced, Texts, by_blocks, causal_chunks
-from .vectors import read_out
+from .vectors import is_plain_query, read_out, unit_mean
 
 MAX_TEXTS = 1024  # in one pass
 _LARGE = 128  # texts in a request
@@ -59,6 +59,9 @@ class Passes:
             hidden = yield from by_blocks(
                 model.decoder, [decoder_batch(model, shifted, lengths, hidden, texts.adapters)]
             )
+        if is_plain_query(model, texts, request):
+            states = model.ops.download(hidden.float())
+            return lambda: {"vectors": unit_mean(*states())}
         results = yield from read_out(model, hidden, texts, request)
         names, wait = list(results), model.ops.download(*results.values())
         return lambda: dict(zip(names, wait(), strict=True))
@@ -81,11 +84,16 @@ def _joined(shares: Sequence[Share], adapters: Mapping[str, int]) -> Texts:
     def join(parts: list[np.ndarray]) -> np.ndarray | None:
         return np.concatenate(parts) if parts else None
 
+    types = numbers = None
+    if any(share.request.types is not None for share in shares):
+        types = join([np.zeros_like(r.ids[tokens]) if r.types is None else r.types[tokens] for r, _, tokens in shares])
+    if adapters:
+        numbers = join([np.full(share.size, adapters.get(share.request.model, 0)) for share in shares])
     return Texts(
         np.concatenate([request.ids[tokens] for request, _, tokens in shares]),
         np.concatenate([request.lengths[texts] for request, texts, _ in shares]),
-        join([np.zeros_like(r.ids[tokens]) if r.types is None else r.types[tokens] for r, _, tokens in shares]),
+        types,
         join([request.picked[tokens] for request, _, tokens in shares if request.picked is not None]),
         join([request.visible[texts] for request, texts, _ in shares if request.visible is not None]),
-        np.repeat([adapters.get(share.request.model, 0) for share in shares], [share.size for share in shares]),
+        numbers,
     )

@@ -26,7 +26,7 @@ class Texts(NamedTuple):
     types: np.ndarray | None
     picked: np.ndarray | None
     visible: np.ndarray | None
-    adapters: np.ndarray  # [tokens], from the name of each request's model
+    adapters: np.ndarray | None  # [tokens], from the name of each request's model
 
 
 def by_blocks(stack: Stack, chunks: Sequence[Batch]) -> Sliced[Tensor]:

@@ -15,6 +15,9 @@ from ..messages.pooling import Embed
 from .slices import Sliced, Texts
 from .words import word_logits, word_weights
 
+_UNIT_MEAN = [Pool(("mean",)), Normalize()]
+_QUERY_TOKENS = 128
+
 
 def read_out(model: Transformer, hidden: Tensor, texts: Texts, request: Embed) -> Sliced[dict[str, Tensor]]:
     """The arrays that `Embed` describes, in float32."""
@@ -40,6 +43,19 @@ def read_out(model: Transformer, hidden: Tensor, texts: Texts, request: Embed) -
             case SpladeLayer():
                 x = yield from word_weights(ops, step, x, texts.lengths)
     return {"vectors": F.normalize(x) if request.unit_length else x}
+
+
+def is_plain_query(model: Transformer, texts: Texts, request: Embed) -> bool:
+    """One short text, with the readout that most embedders have."""
+    is_changed = request.pooling or request.skipped or request.unit_length is False
+    is_short = len(texts.lengths) == 1 and len(texts.ids) <= _QUERY_TOKENS
+    return is_short and not is_changed and model.readouts[request.readout] == _UNIT_MEAN
+
+
+def unit_mean(states: np.ndarray) -> np.ndarray:
+    """A plain query's vector. On the host this takes a quarter of the time of `read_out`'s few calls to torch."""
+    total = states.sum(axis=0)
+    return (total / max(float(total @ total) ** 0.5, 1e-12))[None]
 
 
 def _pool(ops: Ops, hidden: Tensor, lengths: np.ndarray, mode: Pooling, skipped: int) -> Tensor:

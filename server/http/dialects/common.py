@@ -8,6 +8,7 @@ from urllib.parse import quote
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 from pydantic import model_validator
+from starlette.types import Receive, Scope, Send
 
 from ...errors import renaming
 from ...service.fields import FailsFast
@@ -48,6 +49,12 @@ class Route(APIRoute):
 
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         return self._answer if self.body else super().get_route_handler()
+
+    async def serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """For a request that is known to be this route's."""
+        scope["route"] = self
+        response = await self._answer(Request(scope, receive))
+        await response(scope, receive, send)
 
     async def _answer(self, request: Request) -> Response:
         content = await request.body()

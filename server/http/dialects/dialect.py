@@ -41,6 +41,7 @@ class Dialects:
         routes = [(route, dialect) for dialect in dialects for route in dialect.routes]
         self._fixed = {route.path: dialect for route, dialect in routes if not route.param_convertors}
         self._patterns = [(route.path_regex, dialect) for route, dialect in routes if route.param_convertors]
+        self.posts = {route.path: route.serve for route, _ in routes if route.body and not route.param_convertors}
         self._default = Dialect([])
         self.fields = _fields_of([route for route, _ in routes])
 

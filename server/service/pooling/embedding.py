@@ -7,7 +7,7 @@ from typing import ClassVar
 import numpy as np
 from pydantic import Field, PositiveInt
 
-from ....model.readout_config import Normalize, Pooling, all_readouts, pooling_of, width_after
+from ....model.readout_config import Normalize, Pooling, pooling_of, width_after
 from ...errors import BadRequest
 from ..catalog import ServedModel
 from ..fields import Refused
@@ -97,7 +97,7 @@ def unit_length(vectors: np.ndarray) -> np.ndarray:
 
 
 def _whole_width(model: ServedModel, options: EmbeddingOptions) -> int:
-    readout = all_readouts(model.config)["embedder"]
+    readout = model.readouts["embedder"]
     modes, later = pooling_of(readout), readout[1:]
     if options.pooling and len(modes) > 1 and not all(isinstance(step, Normalize) for step in later):
         cause = f"the later modules of {model.name} take {' and '.join(modes)} together"
@@ -109,7 +109,7 @@ def _rescales_a_cut(model: ServedModel, options: EmbeddingOptions) -> bool:
     """`dimensions` keeps a unit vector one, as OpenAI's does. A checkpoint's own cut does not, as in its library."""
     if options.normalize is not None:
         return options.normalize
-    return bool(options.dimensions) and all_readouts(model.config)["embedder"][-1] == Normalize()
+    return bool(options.dimensions) and model.readouts["embedder"][-1] == Normalize()
 
 
 async def _unpooled(model: ServedModel, prompt: str) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ....model import ragged
-from ....model.readout_config import all_readouts, width_after
+from ....model.readout_config import width_after
 from ....weights.late_interaction import LateInteraction
 from ....weights.sentence_files import Expansion
 from ...errors import BadRequest
@@ -44,7 +44,7 @@ async def embed_tokens(
     else:
         prompt = chosen_prompt(model, inputs, options)
         packed, reading = await pack_sentences(service, model, inputs, "input", options, prompt), {}
-    width = width_after(all_readouts(model.config)["token_embedder"], model.config.output_width)
+    width = width_after(model.readouts["token_embedder"], model.config.output_width)
     expect_reply(len(packed.ids) * width * value_size, "input", "Send fewer texts at a time.")
     vectors = (await read_out(service, model, packed, options, readout="token_embedder", **reading))["vectors"]
 

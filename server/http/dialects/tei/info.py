@@ -5,7 +5,7 @@ from typing import Any
 
 from fastapi import Request, Response
 
-from .....model.readout_config import all_readouts, pooling_of
+from .....model.readout_config import pooling_of
 from ....service.catalog import ServedModel
 from ..common import Router, json_response, service_of
 
@@ -47,5 +47,5 @@ def _kind(model: ServedModel) -> dict[str, Any]:
         labels = dict(enumerate(classifier.labels if classifier else ["LABEL_0"]))
         names = {"id2label": labels, "label2id": {label: index for index, label in labels.items()}}
         return {"reranker" if "rerank" in model.tasks else "classifier": names}
-    pooling = "splade" if "sparse" in model.config.readouts else pooling_of(all_readouts(model.config)["embedder"])[0]
+    pooling = "splade" if "sparse" in model.config.readouts else pooling_of(model.readouts["embedder"])[0]
     return {"embedding": {"pooling": "last_token" if pooling == "lasttoken" else pooling}}
