@@ -11,7 +11,20 @@ from .arguments import NORM_FIELDS, Arguments, layout
 from .functions import activate, tanh
 from .linking import inlined, kernel
 from .rowwise import moments, normalized
-from .simd import LANES, Address, Vector, gather, if_less, lane_numbers, load, load_until, splat, store, store_until
+from .simd import (
+    LANES,
+    Address,
+    Vector,
+    gather,
+    if_less,
+    lane_numbers,
+    load,
+    load_until,
+    prefetch,
+    splat,
+    store,
+    store_until,
+)
 from .tile import CACHE_LINE, FLOAT32, RUN, TILE_ROWS, TURN, WEIGHT_BYTES, multiply_tile
 
 PROJECT = layout(
@@ -70,6 +83,8 @@ def project(op: Arguments, task: int, rows: int, scratch: Address, held_block: i
         x = scratch + 2 * _SUMS_BYTES + (tile - first_tile) * op.tile_bytes
         if block != held_block:
             _lay_out(op, first_row, end_row, x)
+        if op.added:
+            _fetch_added(op, first_row, end_row, column * LANES)
         for part in range(parts):
             panel = panels + part * panel_bytes
             if end_tile - first_tile == 1:  # memory is the limit: stay just ahead
@@ -129,6 +144,14 @@ def _project_codes(
             for at in range(part * TILE_ROWS * LANES, (part * TILE_ROWS + height) * LANES, LANES):
                 store(sums, at, load(sums, at) + load(sums, at + height * LANES))
         _finish(op, first_row, end_row, column * LANES, sums)
+
+
+@inlined
+def _fetch_added(op: Arguments, first_row: int, end_row: int, at: int) -> None:
+    """Another core may have written it, and `_finish` has no other work to do while it waits."""
+    for row in range(first_row * (1 + op.gated), end_row * (1 + op.gated)):
+        for line in range(0, 4 * LANES, CACHE_LINE):
+            prefetch(op.added + 4 * (row * op.width + at) + line)
 
 
 @inlined

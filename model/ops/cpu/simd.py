@@ -214,6 +214,13 @@ def store(builder: Builder, base: Value, index: Value, value: Value) -> None:
     builder.store(value, pointer(builder, base, index, FLOAT, FLOATS), align=4)
 
 
+@primitive(types.void, _index, _index, _index, vector)
+def store_halves(builder: Builder, base: Value, index: Value, apart: Value, value: Value) -> None:
+    for first, place in (0, index), (LANES // 2, builder.add(index, apart)):
+        half = lanes_of(builder, value, first, LANES // 2)
+        builder.store(half, pointer(builder, base, place, FLOAT, half.type), align=4)
+
+
 def emit_load_first(builder: Builder, base: Value, index: Value, count: Value) -> Value:
     source, mask = pointer(builder, base, index, FLOAT, FLOATS), _first_lanes(builder, count)
     return call(builder, f"llvm.masked.load.v{LANES}f32.p0", FLOATS, source, INT32(4), mask, FLOATS(None))

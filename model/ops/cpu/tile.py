@@ -28,6 +28,7 @@ from .simd import (
     emit_multiply_add,
     emit_prefetch,
     in_order,
+    joined,
     pointer,
     primitive,
     spread,
@@ -95,20 +96,27 @@ def place_of(builder: Builder, input: Value) -> Value:
     return cgutils.pack_array(builder, emit_place(builder, input))
 
 
+def _load_any_weights(builder: Builder, kind: Value, base: Value, index: Value, lanes: int) -> Value:
+    result = cgutils.alloca_once_value(builder, ir.VectorType(FLOAT, lanes)(None))
+    for case in cases(builder, kind, range(len(_STORED_AS))):
+        builder.store(_load_weights(builder, case, base, index, lanes), result)
+    return builder.load(result)
+
+
 @primitive(types.float32, *[types.int64] * 3)
 def weight_at(builder: Builder, kind: Value, base: Value, index: Value) -> Value:
-    result = cgutils.alloca_once_value(builder, FLOAT(0))
-    for case in cases(builder, kind, range(len(_STORED_AS))):
-        builder.store(builder.extract_element(_load_weights(builder, case, base, index, 1), INT32(0)), result)
-    return builder.load(result)
+    return builder.extract_element(_load_any_weights(builder, kind, base, index, 1), INT32(0))
 
 
 @primitive(vector, *[types.int64] * 3)
 def weights_at(builder: Builder, kind: Value, base: Value, index: Value) -> Value:
-    result = cgutils.alloca_once_value(builder, FLOATS(None))
-    for case in cases(builder, kind, range(len(_STORED_AS))):
-        builder.store(_load_weights(builder, case, base, index), result)
-    return builder.load(result)
+    return _load_any_weights(builder, kind, base, index, LANES)
+
+
+@primitive(vector, *[types.int64] * 3)
+def weights_twice(builder: Builder, kind: Value, base: Value, index: Value) -> Value:
+    """Half a vector of them, in both halves."""
+    return joined(builder, [_load_any_weights(builder, kind, base, index, LANES // 2)] * 2)
 
 
 @primitive(types.void, *[types.int64] * 10)
