@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
 from .config import AttentionKind
@@ -51,3 +51,10 @@ class Batch:
     lent_kv: dict[int, tuple[Tensor, Tensor]] = field(default_factory=dict)  # by layer, for later layers to read
     observer: Callable[[Observation], None] | None = None
     adapters: Tensor | None = None  # [tokens]: the number of each token's adapter, and 0 for the base
+
+    def only(self, rows: Tensor) -> Batch:
+        """These of its tokens. The spans no longer fit."""
+        adapters = None if self.adapters is None else self.adapters[rows]
+        return replace(
+            self, cells=self.cells[rows], positions=self.positions[rows], types=self.types[rows], adapters=adapters
+        )

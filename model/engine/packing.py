@@ -48,12 +48,15 @@ class PackedPass:
 
     def _run(self, inputs: Inputs) -> Tensor:
         cells = self._cells[: inputs.size]
-        hidden = self._stack(
+        hidden = self._through(
             Batch(inputs["id"], cells, inputs["position"], inputs["type"], inputs.spans[0], adapters=inputs["adapter"])
         )
         if self._then:
             self._then(hidden, inputs["destination"], inputs["adapter"])
         return hidden
+
+    def _through(self, batch: Batch) -> Tensor:
+        return self._stack(batch)
 
 
 def whole_batch(

@@ -133,7 +133,7 @@ class Pass:
         for rows, batch in self._batches(observer):
             if wanted is not None:
                 own = self.stack.ops.upload(wanted[(rows.start <= wanted) & (wanted < rows.stop)])
-                rows, batch = own, _only(batch, own - rows.start)
+                rows, batch = own, batch.only(own - rows.start)
             if len(x := self.x[rows]):
                 with suppress(SeenEnough):
                     self.x[rows] = (_after_mixer(block, mixed, rows) if mixed else block)(x, batch)
@@ -227,14 +227,6 @@ def _after_mixer(block: Block, mixed: Update, rows: slice | Tensor) -> Block:
     rest: Any = copy(block)
     rest.mixer = lambda x, _batch: x.update(mixed.inner[rows], mixed.linear)
     return rest
-
-
-def _only(batch: Batch, rows: Tensor) -> Batch:
-    """For sublayers that take each token by itself: the spans no longer fit."""
-    adapters = None if batch.adapters is None else batch.adapters[rows]
-    return replace(
-        batch, cells=batch.cells[rows], positions=batch.positions[rows], types=batch.types[rows], adapters=adapters
-    )
 
 
 def _empty_kv(config: AttentionConfig, states: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from ..messages import Event
 from ..messages.common import NOT_FINITE, OUT_OF_MEMORY, Arrays, Failed, Load, Started
 from ..messages.pooling import Embed
 from ..turns import Turns
-from .passes import MAX_TEXTS, Download, Passes, Share, kind_of
+from .passes import FULL_SPEED_TOKENS, MAX_TEXTS, Download, Passes, Share, kind_of
 from .slices import Sliced
 
 NO_HEAD = "This checkpoint was saved without the head that predicts masked words."
@@ -89,7 +89,9 @@ class Embedder:
         for job in self._turns.first_items():
             if job in self._paused:
                 return self._go_on(job)
-            share = job.next_share(self._pass_tokens)
+            share = job.next_share(self._passes.step_tokens)  # a graph is quicker than a longer pass in slices
+            if not FULL_SPEED_TOKENS <= share.size <= self._passes.step_tokens:
+                share = job.next_share(self._pass_tokens)
             if share.size <= self._passes.step_tokens:
                 return self._run_short(self._shares_with(share))
             if self._has_room_to_pause(share):

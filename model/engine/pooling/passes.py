@@ -10,10 +10,12 @@ from ...transformer import Transformer
 from ..limits import Limits
 from ..messages.pooling import Embed
 from ..packing import PackedPass, decoder_batch, whole_batch
+from .narrowing import NarrowedPass, tokens_read
 from .slices import Sliced, Texts, by_blocks, causal_chunks
 from .vectors import is_plain_query, read_out, unit_mean
 
 MAX_TEXTS = 1024  # in one pass
+FULL_SPEED_TOKENS = 128  # a pass of this many no longer waits for the weights
 _LARGE = 128  # texts in a request
 
 Download = Callable[[], dict[str, np.ndarray]]  # waits for a pass's result
@@ -41,19 +43,30 @@ class Passes:
         if model.head and not model.config.readouts and model.ops.captures_each_size:
             buckets = []
         self.short_pass = PackedPass(model.first_stack, buckets, self.step_tokens, MAX_TEXTS)
+        self._narrowed = None
+        if model.first_stack.has_tail and not model.ops.captures_each_size:  # a card would need twice the graphs
+            kind = "encoder" if model.encoder else "decoder"
+            self._narrowed = NarrowedPass(model.first_stack, kind, self.step_tokens, MAX_TEXTS)
 
     def run(self, shares: Sequence[Share]) -> Sliced[Download]:
         """A short pass is one graph, and a longer one goes block by block."""
         model, texts, request = self._model, _joined(shares, self._model.adapters), shares[0].request
         ids, lengths = texts.ids, texts.lengths
-        if len(ids) <= self.step_tokens:
+        has_decoder = request.readout == "classifier" and model.encoder and model.decoder
+        may_narrow = FULL_SPEED_TOKENS <= len(ids) <= self.step_tokens and not has_decoder
+        read = tokens_read(model.readouts[request.readout], texts, request) if may_narrow else None
+        if self._narrowed and read is not None:
+            hidden = self._narrowed.states_of(texts, read)
+            texts = texts._replace(lengths=np.ones_like(read), picked=None)
+        elif len(ids) <= self.step_tokens:
             hidden = self.short_pass(ids, lengths, texts.types, visible=texts.visible, adapters=texts.adapters)
         else:
             batch = whole_batch(model.first_stack, ids, lengths, texts.types, texts.visible, texts.adapters)
             is_causal = not model.encoder and texts.visible is None
             chunks = causal_chunks(model.first_stack, batch, self._chunk) if is_causal else [batch]
             hidden = yield from by_blocks(model.first_stack, chunks)
-        if request.readout == "classifier" and model.encoder and model.decoder:
+        if has_decoder:
+            assert model.decoder
             shifted = np.roll(ids, 1)  # the decoder reads the same text, one step behind
             shifted[ragged.starts(lengths)] = model.config.decoder_start_token
             hidden = yield from by_blocks(

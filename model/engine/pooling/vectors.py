@@ -58,11 +58,16 @@ def unit_mean(states: np.ndarray) -> np.ndarray:
     return (total / max(float(total @ total) ** 0.5, 1e-12))[None]
 
 
+def token_of_each(lengths: np.ndarray, mode: Pooling, skipped: int) -> np.ndarray:
+    """For the modes that take one token of a text: its place in the batch."""
+    return starts(lengths) + (np.minimum(skipped, lengths - 1) if mode == "cls" else lengths - 1)
+
+
 def _pool(ops: Ops, hidden: Tensor, lengths: np.ndarray, mode: Pooling, skipped: int) -> Tensor:
     upload = ops.upload
-    first = np.minimum(skipped, lengths - 1)
     if mode in ("cls", "lasttoken"):
-        return hidden[upload(starts(lengths) + (first if mode == "cls" else lengths - 1))]
+        return hidden[upload(token_of_each(lengths, mode, skipped))]
+    first = np.minimum(skipped, lengths - 1)
     counts = lengths - first
     tokens, bags = upload(ranges(starts(lengths) + first, counts)), upload(starts(counts))
     if mode in ("mean", "max"):

@@ -214,11 +214,12 @@ def _reordered(op: Arguments, x: Address, places: Vector, mean: float, spread: f
 def _finish(op: Arguments, first_row: int, end_row: int, at: int, sums: Address) -> None:
     width, bias, residual, out = op.width, op.bias, op.residual, op.out
     activation, gated, soft_cap = op.activation, op.gated, op.soft_cap
-    if not (op.added or gated or soft_cap) and at + LANES <= width:  # most are so, and a narrow model feels branches
-        shift = load(bias, at) if bias else splat(0.0)
+    if not (gated or soft_cap) and at + LANES <= width:  # most are so, and a narrow model feels the branches below
+        shift, added = load(bias, at) if bias else splat(0.0), op.added
         for row in range(first_row, end_row):
-            value = activate(activation, load(sums, (row - first_row) * LANES) + shift)
-            store(out, row * width + at, value + load(residual, row * width + at) if residual else value)
+            value, place = load(sums, (row - first_row) * LANES) + shift, row * width + at
+            value = activate(activation, value + load(added, place) if added else value)
+            store(out, place, value + load(residual, place) if residual else value)
         return
     for row in range(first_row, end_row):
         value = load(sums, (row - first_row) * LANES)

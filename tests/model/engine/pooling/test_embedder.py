@@ -129,3 +129,18 @@ def test_picked_tokens_get_the_likeliest_words_of_transformers(device, family):
     values, words = logits.log_softmax(-1).topk(3)
     assert answer.arrays["words"].tolist() == words.tolist()
     np.testing.assert_allclose(answer.arrays["vectors"] - answer.arrays["log_total"][:, None], values, atol=5e-5)
+
+
+@pytest.mark.parametrize("family", ["bert", "modernbert", "deberta", "llama", "gemma4"])
+@pytest.mark.parametrize("reading", ["cls", "lasttoken", "picked"])
+def test_only_the_tokens_that_a_readout_reads_go_through_the_last_block(family, reading):
+    engine, texts, rows = load_on("cpu", tiny_checkpoint(family)), [text(60), text(1), text(45), text(38)], []
+    read = {"cls": [0, 60, 61, 106], "lasttoken": [59, 60, 105, 143], "picked": [3, 4, 60, 143]}[reading]
+    fields = {"readout": "token_embedder", "picked": np.isin(range(144), read)}
+    fields = fields if reading == "picked" else {"pooling": reading, "unit_length": False}
+    last = engine.models[MODEL].model.first_stack.blocks[-1]
+    last.feed_forward = lambda x, own=last.feed_forward: rows.append(len(x.x)) or own(x)
+    run(engine, Embed(0, MODEL, *flat([text(140)]), pooling="cls"))  # what an earlier pass left must not be read
+    (answer,) = run(engine, Embed(1, MODEL, *flat(texts), **fields))
+    assert rows == [1, 4]
+    np.testing.assert_allclose(answer.arrays["vectors"], their_states(oracle(family), texts)[read], atol=5e-5)
