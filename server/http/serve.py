@@ -20,7 +20,7 @@ def run_server(settings: Settings) -> None:
         # Until the server is up there is nothing to drain, and a download's threads cannot be interrupted.
         signal.signal(number, lambda number, _: os._exit(128 + number))
     _allow_many_connections()
-    sys.setswitchinterval(0.001)  # the event loop waits this long for the GIL, for each busy thread
+    sys.setswitchinterval(0.0002)  # beside a busy thread, the event loop waits this long for each socket that it reads
     gc.set_threshold(50_000)  # or most of the time that a large body takes to read would go to collections
     with _reserve_port(settings.host, settings.port) as listener:
         child = EngineChild()

@@ -21,6 +21,9 @@ _KEEP_THOUGHTS = {"type": "clear_thinking_20251015", "keep": "all"}
 class _Block(BaseModel):
     harmless: ClassVar = {"cache_control", "caller", "citations", "parsed_output", "toolset_name"}
 
+    def model_post_init(self, context: Any, /) -> None:
+        """Only in Python code can the event loop get the GIL, and a body may have tens of thousands of blocks."""
+
 
 class TextBlock(_Block):
     type: Literal["text"]
