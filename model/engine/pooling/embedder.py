@@ -57,7 +57,7 @@ class Embedder:
         return Load(running, len(self._jobs) - running)
 
     def capture_all(self) -> None:
-        self._passes.short_pass.graphs.capture_all()
+        self._passes.capture_all()
 
     def submit(self, request: Embed) -> None:
         if request.readout not in self._model.readouts:

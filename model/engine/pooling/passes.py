@@ -48,8 +48,12 @@ class Passes:
             kind = "encoder" if model.encoder else "decoder"
             self._narrowed = NarrowedPass(model.first_stack, kind, self.step_tokens, MAX_TEXTS)
 
+    def capture_all(self) -> None:
+        for packed in filter(None, (self.short_pass, self._narrowed)):
+            packed.graphs.capture_all()
+
     def run(self, shares: Sequence[Share]) -> Sliced[Download]:
-        """A short pass is one graph, and a longer one goes block by block."""
+        """A short pass is a graph, but for any narrowed tail. A longer one goes block by block."""
         model, texts, request = self._model, _joined(shares, self._model.adapters), shares[0].request
         ids, lengths = texts.ids, texts.lengths
         has_decoder = request.readout == "classifier" and model.encoder and model.decoder

@@ -16,6 +16,7 @@ from .watching import Call, Specimens, parts_of, rebuilt
 
 # Of the largest value in a row. Rounding stays several times below these, and a wrong index or mask far above.
 TOLERANCE = {torch.float32: 2e-4, torch.float16: 1e-2, torch.bfloat16: 6e-2}
+_ROUNDED_TWICE = 1e-3  # a few times less than rounding once would lose
 
 REFERENCE = Ops(torch.device("cpu"), torch.float32)
 
@@ -42,7 +43,11 @@ def compare(ops: Ops, call: Call, specimens: Specimens) -> Finding:
         got = ours.on(ops)
     pairs = zip(_outputs(got, ours), _outputs(wanted, theirs), strict=True)
     error = max(distance(actual.cpu(), expected) for actual, expected in pairs)
-    return Finding(call.op, error, TOLERANCE[precision(ops, parts_of(call.arguments, Matrix))], str(call))
+    rounded = [matrix for matrix in parts_of(call.arguments, Matrix) if ops.rounds_inputs(matrix)]
+    is_rounded_twice = rounded and all(matrix.is_sensitive for matrix in rounded)
+    return Finding(
+        call.op, error, _ROUNDED_TWICE if is_rounded_twice else TOLERANCE[precision(ops, rounded)], str(call)
+    )
 
 
 def precision(ops: Ops, matrices: list[Matrix]) -> torch.dtype:

@@ -55,6 +55,8 @@ def python(*arguments, **variables):
 def test_every_op_is_right_when_built_for(cpu, features):
     if not all(get_host_cpu_features()[feature[1:]] for feature in features.split(",")):
         pytest.skip("this machine cannot run that code")
+    if features == AVX2 and not get_host_cpu_features()["avx512f"]:
+        pytest.skip("the other tests run that build here")
     assert " passed" in python("-m", "pytest", "-q", *OP_TESTS, NUMBA_CPU_NAME=cpu, NUMBA_CPU_FEATURES=features)
 
 
